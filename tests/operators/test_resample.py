@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from nki_samples import emulator
 from nki_samples._host.chip import DMA_PEAK_BYTES_PER_NS, OVERRIDE
-from nki_samples._kernels.chip import SBUF_BYTES
 from nki_samples._operators import costs
 from nki_samples._operators.resample import modes, passes, run, stages
 from nki_samples._operators.resample.band import lengths
@@ -174,7 +173,7 @@ def test_any_plan_is_right_whatever_the_estimates(target, monkeypatch, bands, pl
 @given(any_bands(30_000, 700, 60), st.sampled_from([3, 32, 128, 200]), st.sampled_from(FLOATS))
 def test_large_plans_fit_sbuf_and_are_short(target, bands, planes, dtype):
     planes = min(planes, 30_000_000 // elements(bands) + 1)
-    assert modelled(bands, planes, dtype).peak_sbuf_bytes <= SBUF_BYTES[target.chip]
+    assert modelled(bands, planes, dtype).peak_sbuf_bytes <= costs.SBUF_BYTES[target.chip]
     assert most_constants(bands, planes, dtype) <= costs.MAX_CONSTANTS
 
 

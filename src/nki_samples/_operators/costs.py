@@ -16,9 +16,12 @@ MAX_CONSTANTS = 2000
 MAX_INSTRUCTIONS = 20_000
 # The elements of a tile in one partition: an engine's strides have 16 bits.
 MAX_TILE = 2**15 - 1
+# What a kernel may use of one partition, a margin below what the compiler is reported to allow.
+SBUF_BYTES = {"trn1": 172 * 1024, "trn2": 204 * 1024, "trn3": 204 * 1024}
 
 LAUNCH_NS = 13_000
 CYCLE_NS = 1.04  # of the Vector engine
+SCALAR_TIME = 0.8  # for what takes the Vector engine 1
 ROOFLINE_BYTES_PER_NS = DMA_PEAK_BYTES_PER_NS["trn2"]
 
 # Each of 16 DMA engines serves 8 partitions, and pays for every contiguous run.

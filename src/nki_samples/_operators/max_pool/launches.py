@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nki_samples._kernels.chip import PARTITIONS, SBUF_BYTES
+from nki_samples._kernels.chip import PARTITIONS
 from nki_samples._kernels.max_pool.values import AT_ONCE, IN_PLACE, TURNING
 from nki_samples._kernels.rules import size_problem
 from nki_samples._kernels.windows import ceil_div
@@ -141,7 +141,7 @@ class PoolLaunch:
         each = {"indices": 2 * self.itemsize + 17, "gradient": 22}.get(
             self.kind, 2 * self.itemsize + 3
         )
-        fits = held * each <= SBUF_BYTES[chip()] and held <= costs.MAX_TILE
+        fits = held * each <= costs.SBUF_BYTES[chip()] and held <= costs.MAX_TILE
         for way, space in zip(ways, self._spaces(tuple(map(len, blocks))), strict=True):
             fits &= min(space[1], way.period + way.breaks * space[1]) <= most_runs
         return Work(sum(way.cycles for way in ways) * costs.CYCLE_NS, fits)

@@ -15,9 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_samples._kernels.resample import vector_pieces as pieces
-from nki_samples._kernels.resample.tensor_products import SCALAR_TIME
 from nki_samples._kernels.windows import ceil_div
-from nki_samples._operators.costs import WAIT_CYCLES, instruction_cycles
+from nki_samples._operators.costs import SCALAR_TIME, WAIT_CYCLES, instruction_cycles
 from nki_samples._operators.resample.outline import Outline
 
 # At four numbers a run, one pass leaves room among the kernel's constants for the others.

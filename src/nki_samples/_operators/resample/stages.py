@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nki_samples._kernels.resample.sliding_sum import RADIX, sliding_sum_kernel
 from nki_samples._kernels.resample.vector import vector_resample_kernel
 from nki_samples._operators import costs
 from nki_samples._operators.axis import Axis, Unchanged
+from nki_samples._operators.launches import IMPOSSIBLE, KernelCall, Timed
 from nki_samples._operators.resample import factors, modes, vector
 from nki_samples._operators.resample.band import Band, Transposed, lengths
 from nki_samples._operators.resample.outline import Outline, exact_outline, masked_outline
@@ -29,28 +30,12 @@ _SOME_OVERLAP, _MOST_OVERLAP = 8, 64
 _MASKED_SLOWDOWN, _FEW_RUNS = 5, 16
 
 
-class KernelCall(NamedTuple):
-    """A kernel takes the result before it, in `shape`, and then `arguments`."""
-
-    kernel: Any
-    shape: tuple[int, ...]
-    arguments: tuple[Any, ...]
-
-
 class Stage(NamedTuple):
     """One band for each axis, the planes included."""
 
     bands: tuple[Band, ...]
     source_dtype: str
     dtype: str
-
-
-class Timed(NamedTuple):
-    ns: float
-    launches: list[KernelCall]
-
-
-IMPOSSIBLE = Timed(math.inf, [])
 
 
 def plan(

@@ -12,7 +12,6 @@ from functools import cache
 from itertools import permutations
 from typing import Any
 
-from nki_samples._kernels.chip import SBUF_BYTES
 from nki_samples._kernels.resample.vector import MOST_PASSES, NO_TABLE
 from nki_samples._kernels.resample.vector_pieces import COPY
 from nki_samples._operators import costs
@@ -37,7 +36,7 @@ def plan(
     Each of `axes` is `Unchanged` or an `Outline`.
     """
     itemsizes = costs.ITEMSIZES[source_dtype], costs.ITEMSIZES[dtype]
-    planner = _Passes(axes, itemsizes, SBUF_BYTES[chip])
+    planner = _Passes(axes, itemsizes, costs.SBUF_BYTES[chip])
     if tiling := tile(axes, planner.work, itemsizes[:1], itemsizes[1:], cores):
         shape = tuple(axis.output_length for axis in axes)
         constants = shape, dtype, tiling.regions, *planner.spelled(tiling)
