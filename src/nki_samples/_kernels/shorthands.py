@@ -1,0 +1,89 @@
+"""New tiles, and single instructions that return their result in one."""
+
+from typing import Any
+
+from nki_samples._kernels.chip import PARTITIONS, is_float
+from nki_samples._runtime.nki import Tensor, nisa, nl
+
+BANK = 512  # float32 elements in a PSUM bank, and so the columns of one matmul
+PSUM_COLUMNS = 2 * BANK  # in the widest PSUM tile that a device was seen to take
+
+
+def sbuf_tile(shape: tuple, dtype: str) -> Tensor:
+    return nl.ndarray(shape, dtype=dtype, buffer=nl.sbuf)
+
+
+def psum_tile(shape: tuple, dtype: str = nl.float32) -> Tensor:
+    return nl.ndarray(shape, dtype=dtype, buffer=nl.psum)
+
+
+def staged_tile(shape: tuple, dtype: str) -> Tensor:
+    """In PSUM where that helps, since a `tensor_tensor` with one operand there is twice as fast."""
+    if dtype == nl.float32 and PARTITIONS <= shape[1] <= PSUM_COLUMNS:
+        return psum_tile(shape)
+    return sbuf_tile(shape, dtype)
+
+
+def filled_tile(shape: tuple, dtype: str, value: float) -> Tensor:
+    tile = sbuf_tile(shape, dtype)
+    value = float(value) if is_float(dtype) or dtype == nl.float8_e5m2 else int(value)
+    nisa.memset(dst=tile, value=value, engine=nisa.engine.vector)  # GpSimd issues indirect DMAs.
+    return tile
+
+
+def counting(shape: tuple, first: int, across: int = 0, down: int = 0) -> Tensor:
+    """Exact int32 from `first`, which grow by `across` a column and by `down` a partition."""
+    tile = sbuf_tile(shape, nl.int32)
+    nisa.iota(dst=tile, pattern=[[across, shape[1]]], offset=first, channel_multiplier=down)
+    return tile
+
+
+def with_scalar(
+    data: Tensor, op: Any, operand: Any, dtype: str, then: Any = None, second: Any = None
+) -> Tensor:
+    """`data op operand`, or `(data op operand) then second`."""
+    result = sbuf_tile(data.shape, dtype)
+    nisa.tensor_scalar(
+        dst=result,
+        data=data,
+        op0=op,
+        operand0=operand,
+        op1=then,
+        operand1=second,
+        engine=nisa.engine.vector,  # The Scalar engine would flush subnormals.
+    )
+    return result
+
+
+def with_tile(first: Tensor, op: Any, second: Tensor, dtype: str) -> Tensor:
+    """`first op second`."""
+    result = sbuf_tile(first.shape, dtype)
+    nisa.tensor_tensor(dst=result, data1=first, data2=second, op=op, engine=nisa.engine.vector)
+    return result
+
+
+def with_both(
+    data: Tensor, op: Any, operand: Any, then: Any, other: Tensor, dtype: str = nl.float32
+) -> Tensor:
+    """`(data op operand) then other`, where `other` is a tile."""
+    result = sbuf_tile(data.shape, dtype)
+    nisa.scalar_tensor_tensor(
+        dst=result, data=data, op0=op, operand0=operand, op1=then, operand1=other
+    )
+    return result
+
+
+def ones_where(data: Tensor, comparison: Any, bound: float, dtype: str = nl.int32) -> Tensor:
+    """A mask: every bit set where the comparison holds, and none elsewhere."""
+    return with_scalar(data, comparison, float(bound), dtype, nl.multiply, -1.0)
+
+
+def apply_in_place(tile: Tensor, op: Any, other: Tensor) -> None:
+    """`tile = tile op other`."""
+    nisa.tensor_tensor(dst=tile, data1=tile, data2=other, op=op, engine=nisa.engine.vector)
+
+
+def fill_where(tile: Tensor, value: float, predicate: Tensor) -> None:
+    """The parser is only known to take a tile as the source of a predicated copy."""
+    values = filled_tile(tile.shape, tile.dtype, value)
+    nisa.tensor_copy_predicated(dst=tile, src=values, predicate=predicate)
