@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,18 +11,11 @@ import nki_samples
 from nki_samples._cli import rivals
 from nki_samples._cli.rehearsal import Rehearsal
 from nki_samples._operators.base import as_tuple
+from nki_samples._runtime.backend import Target
+from nki_samples._runtime.launch import launch
 
 Shape = tuple[int, ...]
 Call = Callable[..., Any]
-
-
-class Target(NamedTuple):
-    chip: str
-    cores: int
-
-    def __str__(self) -> str:
-        return f"{self.chip}x{self.cores}"
-
 
 TRN1, TRN2, TRN2_BOTH_CORES = Target("trn1", 1), Target("trn2", 1), Target("trn2", 2)
 TARGETS = (TRN1, TRN2, TRN2_BOTH_CORES, Target("trn3", 2))
@@ -44,7 +37,7 @@ class Case:
     options: dict[str, Any] = field(default_factory=dict)  # for `check` to print
 
     bytes: int = 0  # The least that must cross the DMA engines: the roofline's numerator.
-    baseline: Call | None = None
+    baseline: "Case | None" = None  # The usual method.
     torch_call: Call | None = None  # PyTorch's own operator, which a device times too.
     max_over_roofline: float | None = None  # On one core.
     max_over_baseline: float | None = None  # On one core or two.
@@ -63,37 +56,49 @@ def random(shape: Shape, dtype: str = "float32", seed: int = 0) -> np.ndarray:
     return rng.standard_normal(shape, np.float32).astype(dtype)
 
 
+def random_rows(rows: int, shape: Shape) -> np.ndarray:
+    return np.random.default_rng(0).integers(rows, size=shape, dtype=np.int32)
+
+
 def zeros(shape: Shape, dtype: str = "float32") -> np.ndarray:
     """An array that takes no memory until a case makes its inputs."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
-def kernel(name: str, reference: Call, *arrays: np.ndarray, **options: Any) -> Case:
-    """A launch of `nki_samples.<name>`. Options are in the order of the kernel's parameters."""
-    from nki_samples._runtime.launch import launch  # which fixes the back end
-
-    def call(*arrays: Any) -> Any:
-        return launch(getattr(nki_samples, name), *arrays, *options.values())
-
+def of_call(name: str, call: Call, *arrays: np.ndarray) -> Case:
+    """Any call into `functional`, whose dtype and bytes a rehearsal finds."""
     inputs = partial(_copies, arrays)
-    return Case(name, arrays[0].dtype.name, inputs, call, partial(reference, **options), options)
+    rehearsal = Rehearsal(call, *inputs())
+    return Case(name, rehearsal.dtype, inputs, call, bytes=rehearsal.forward_bytes)
 
 
-def function(name: str, reference: Call | None, *arrays: np.ndarray, **options: Any) -> Case:
-    """A call of `functional.<name>`. The reference gets only PyTorch's arguments and layout."""
-    inputs = partial(_copies, arrays)
-    call = partial(getattr(nki_samples.functional, name), **options)
-    return of_call(name, inputs, call).but(
-        reference=reference and partial(rivals.with_torch_arguments, reference, **options),
+def function(name: str, reference: Call | None, /, *arrays: np.ndarray, **keywords: Any) -> Case:
+    """A call of `functional.<name>`, whose inputs are all its arrays, by position or by keyword.
+
+    The reference gets only PyTorch's arguments and layout.
+    """
+    by_keyword = {key: value for key, value in keywords.items() if isinstance(value, np.ndarray)}
+    options = {key: value for key, value in keywords.items() if key not in by_keyword}
+
+    def call(callee: Call, *inputs: Any) -> Any:
+        named = dict(zip(by_keyword, inputs[len(arrays) :], strict=True))
+        return callee(*inputs[: len(arrays)], **named, **options)
+
+    ours, theirs = getattr(nki_samples.functional, name), rivals.in_torch(name)
+    return of_call(name, partial(call, ours), *arrays, *by_keyword.values()).but(
+        reference=reference and partial(call, partial(rivals.with_torch_arguments, reference)),
         options=options,
-        torch_call=rivals.torch_forward(name, **options),
+        torch_call=theirs and partial(call, theirs),
     )
 
 
-def of_call(name: str, inputs: Callable[[], tuple[np.ndarray, ...]], call: Call) -> Case:
-    """Any call into `functional`, whose dtype and bytes a rehearsal finds."""
-    rehearsal = Rehearsal(call, *inputs())
-    return Case(name, rehearsal.dtype, inputs, call, bytes=rehearsal.forward_bytes)
+def kernel(name: str, like: Case, **options: Any) -> Case:
+    """The work of `like`, from a launch of `nki_samples.<name>`. Options are in its own order."""
+
+    def call(*inputs: Any) -> Any:
+        return launch(getattr(nki_samples, name), *inputs, *options.values())
+
+    return like.but(name=name, call=call, options=options)
 
 
 def backward(case: Case) -> Case:
@@ -111,30 +116,28 @@ def backward(case: Case) -> Case:
 
 
 def gradient(case: Case, reference: Call) -> Case:
-    """The gradients of a call that is one operator on its own arrays, for checking.
+    """The gradients of a call that is one operator, for checking.
 
-    `reference` takes the result's gradient and those arrays.
+    `reference` takes the result's gradient, and the call's inputs.
     """
-    timed, count = backward(case), len(case.inputs())
+    timed = backward(case)
 
     def inputs() -> tuple[np.ndarray, ...]:
         assert case.reference
-        grad, *placeholders = timed.inputs()
-        arrays = (*case.inputs(), *as_tuple(case.reference(*case.inputs())))
-        known = (a.astype(like.dtype) for a, like in zip(arrays, placeholders, strict=True))
-        return random(grad.shape, grad.dtype.name, seed=2), *known
+        grad, *others = timed.inputs()
+        results = as_tuple(case.reference(*case.inputs()))
+        for placeholder, result in zip(others[-len(results) :], results, strict=True):
+            placeholder[...] = result
+        return random(grad.shape, grad.dtype.name, seed=2), *others
 
     return timed.but(
         name=f"{case.name} gradient",
         inputs=inputs,
-        reference=lambda grad, *others: reference(grad, *others[:count]),
+        reference=lambda grad, *_: reference(grad, *case.inputs()),
         options=case.options,
     )
 
 
 def _copies(arrays: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
     """New zeros are not even touched until they are used."""
-    return tuple(
-        array.copy() if array.flags.writeable else np.zeros(array.shape, array.dtype)
-        for array in arrays
-    )
+    return tuple(a.copy() if a.flags.writeable else np.zeros(a.shape, a.dtype) for a in arrays)

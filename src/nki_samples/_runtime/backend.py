@@ -6,9 +6,10 @@ import re
 import sys
 from functools import cache
 from importlib import metadata
+from typing import NamedTuple
 
+from nki_samples._host.chip import DMA_PEAK_BYTES_PER_NS, OVERRIDE, has_device
 from nki_samples._host.chip import chip_name as chip
-from nki_samples._host.chip import has_device
 
 BACKEND = "NKI_SAMPLES_BACKEND"
 CORE_COUNT = "NEURON_LOGICAL_NC_CONFIG"
@@ -22,6 +23,24 @@ _REMEDY = (
 )
 
 _fixed: str | None = None
+
+
+class Target(NamedTuple):
+    """A chip, and its physical cores in one launch, which must match the runtime's setting."""
+
+    chip: str
+    cores: int
+
+    def __str__(self) -> str:
+        return f"{self.chip}x{self.cores}"
+
+    def variables(self) -> dict[str, str]:
+        """The environment that names it, to this package and to AWS's."""
+        return {OVERRIDE: self.chip, CORE_COUNT: str(self.cores)}
+
+    def roofline_ns(self, byte_count: int) -> float:
+        """The time to move that much at the peak DMA rate of all its cores."""
+        return byte_count / (DMA_PEAK_BYTES_PER_NS[self.chip] * self.cores)
 
 
 def backend() -> str:
@@ -40,19 +59,21 @@ def fix_backend() -> str:
     return _fixed
 
 
-def core_count() -> int:
-    """Physical cores in one launch, which must match the runtime's setting."""
-    return target()[1]
-
-
-def target() -> tuple[str, int]:
+def target() -> Target:
     """The chip and the core count, as they are set now."""
-    name = chip()
+    return _target(chip(), os.environ.get(CORE_COUNT))
+
+
+@cache
+def _target(name: str, setting: str | None) -> Target:
     allowed = ("1",) if name == "trn1" else ("1", "2")
-    setting = os.environ.get(CORE_COUNT) or allowed[-1]
-    if setting not in allowed:
+    if setting and setting not in allowed:
         raise ValueError(f"{CORE_COUNT} must be {' or '.join(allowed)} on {name}, got {setting!r}")
-    return name, int(setting)
+    return Target(name, int(setting or allowed[-1]))
+
+
+def core_count() -> int:
+    return target().cores
 
 
 @cache

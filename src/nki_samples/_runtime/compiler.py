@@ -12,16 +12,9 @@ from typing import Any
 import numpy as np
 
 from nki_samples._host.arrays import dtype_name, to_tensor
-from nki_samples._host.chip import OVERRIDE, has_device
-from nki_samples._runtime.backend import (
-    BACKEND,
-    CORE_COUNT,
-    backend,
-    chip,
-    core_count,
-    needs_brackets,
-    sdk_version,
-)
+from nki_samples._host.chip import has_device
+from nki_samples._runtime.backend import BACKEND, backend, chip, needs_brackets, sdk_version, target
+from nki_samples._runtime.launch import on_cores
 from nki_samples._runtime.torch_device import is_native, neuron_device
 
 _INSTANCES = {"trn1": "trn1.32xlarge", "trn2": "trn2.48xlarge", "trn3": "trn3.48xlarge"}
@@ -35,16 +28,9 @@ def prepare() -> None:
     """Put this process in compile-only mode for good, before torch or any kernel is imported."""
     if sdk_version() is None or not find_spec("torch_neuronx"):
         raise ImportError(f"compiling needs AWS's nki, neuronx-cc and torch-neuronx. {_INSTALL}")
-    os.environ.update(
-        {
-            OVERRIDE: chip(),
-            CORE_COUNT: str(core_count()),
-            "TORCH_NEURONX_COMPILE_ONLY": "1",
-            # Falling back, an old trace or simulating could pass a kernel that does not compile.
-            "TORCH_NEURONX_DISABLE_FALLBACK_EXECUTION": "1",
-            "NKI_ENABLE_TRACE_CACHE": "0",
-        }
-    )
+    os.environ.update(target().variables(), TORCH_NEURONX_COMPILE_ONLY="1")
+    # Falling back, an old trace or simulating could pass a kernel that does not compile.
+    os.environ.update(TORCH_NEURONX_DISABLE_FALLBACK_EXECUTION="1", NKI_ENABLE_TRACE_CACHE="0")
     os.environ.pop("NKI_SIMULATOR", None)
     if not has_device():
         os.environ.setdefault("NEURON_RT_FAKE_INSTANCE_TYPE", _INSTANCES[chip()])
@@ -60,12 +46,10 @@ def prepare() -> None:
 
 def compile_launch(kernel: Any, args: Sequence[Any]) -> Any:
     """Compile one launch on NumPy arrays, and return zeros in the place of its results."""
-    from nki_samples._runtime.launch import on_cores  # which fixes the back end
-
     positions = [position for position, arg in enumerate(args) if isinstance(arg, np.ndarray)]
     constants = [None if isinstance(arg, np.ndarray) else arg for arg in args]
     # Before NKI 0.7, torch.compile follows only a wrapped kernel.
-    bound = on_cores(kernel, core_count(), wrapped=is_native() and needs_brackets())
+    bound = on_cores(kernel, target().cores, wrapped=is_native() and needs_brackets())
 
     def function(*tensors: Any) -> Any:
         arguments = list(constants)
@@ -100,7 +84,7 @@ def _trace_on_xla(function: Callable[..., Any], tensors: tuple[Any, ...]) -> Any
         results.append(function(*tensors))  # The traced module cannot run without a device.
         return results[-1]
 
-    flags = ["--target", chip()] + ([] if chip() == "trn1" else [f"--lnc={core_count()}"])
+    flags = ["--target", chip()] + ([] if chip() == "trn1" else [f"--lnc={target().cores}"])
     torch_neuronx.trace(remembering, tensors, compiler_args=flags, cpu_backend=True)
     return results[-1]
 

@@ -1,7 +1,5 @@
 """Run a kernel on the current back end and its cores, on NumPy, torch or JAX arrays."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +10,9 @@ from typing import Any
 import cachetools
 import numpy as np
 
-from nki_samples._host.arrays import is_jax, is_tensor, is_traced, off_the_cpu, to_numpy, to_tensor
-from nki_samples._host.chip import OVERRIDE
+from nki_samples._host.arrays import is_jax, is_tensor, namespace, off_the_cpu, to_numpy, to_tensor
 from nki_samples._runtime import tables
 from nki_samples._runtime.backend import CORE_COUNT, backend, core_count, needs_brackets, target
-from nki_samples._runtime.nki import nki
 
 # AWS's nki takes its target from the environment, which threads share.
 _environment_lock = threading.RLock()
@@ -38,8 +34,9 @@ def launch(kernel: Any, *args: Any) -> Any:
             continue
         if is_tensor(arg):
             return _launch_in_torch(kernel, args)
-        if is_jax(arg):
-            return _launch_in_jax(kernel, args)
+        if is_jax(arg):  # which a device takes under `jit`, and AWS's simulator not at all
+            asarray = namespace(arg).asarray
+            return _call(kernel, [asarray(a) if isinstance(a, np.ndarray) else a for a in args])
     return _call(kernel, args)
 
 
@@ -102,25 +99,6 @@ def _launch_in_torch(kernel: Any, args: Sequence[Any]) -> Any:
     return _call(kernel, moved, device.type)
 
 
-def _launch_in_jax(kernel: Any, args: Sequence[Any]) -> Any:
-    import jax
-
-    concrete = [arg for arg in args if is_jax(arg) and not is_traced(arg)]
-    devices = [device for array in concrete for device in array.devices()]
-    device = devices[0] if devices else jax.local_devices()[0]
-    if device.platform == "cpu":
-        # Copies, since a kernel may write to its arguments.
-        arrays = [np.array(arg) if is_jax(arg) else arg for arg in args]
-        return _each(lambda result: jax.device_put(result, device), _call(kernel, arrays))
-    if backend() != "device":
-        raise ValueError(
-            f"arrays must be on the CPU to be emulated or simulated, got one on {device}; move it "
-            "with jax.device_put, or use AWS's SDK with NKI_SAMPLES_BACKEND=device"
-        )
-    moved = [jax.numpy.asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
-    return _call(kernel, moved)
-
-
 def _on_host(args: Sequence[Any]) -> list[Any]:
     return [to_numpy(arg) if is_tensor(arg) else arg for arg in args]
 
@@ -134,7 +112,11 @@ def _call(kernel: Any, args: Sequence[Any], device_type: str = "cpu") -> Any:
     if backend() == "emulator":
         return handle(*args)
     with _target_named():
-        results = (nki.simulate(handle) if backend() == "simulator" else handle)(*args)
+        if backend() == "simulator":
+            import nki
+
+            handle = nki.simulate(handle)
+        results = handle(*args)
     return tuple(results) if isinstance(results, list) else results
 
 
@@ -152,10 +134,9 @@ def _target_named() -> Iterator[None]:
     Left to itself it runs `neuron-ls` at every launch, simulates trn3, and assumes one core.
     """
     with _environment_lock:
-        chip, cores = target()
+        wanted = target().variables()
         if backend() == "device":  # For good, since a compiler traces the kernel again later.
-            os.environ.setdefault(CORE_COUNT, str(cores))
-        wanted = {OVERRIDE: chip, CORE_COUNT: str(cores)}
+            os.environ.setdefault(CORE_COUNT, wanted[CORE_COUNT])
         previous = {name: os.environ[name] for name in wanted if name in os.environ}
         os.environ.update(wanted.items() - previous.items())
         try:

@@ -10,8 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from nki_samples._cli.check.cli import all_cases
-from nki_samples._host.chip import OVERRIDE
-from nki_samples._runtime.backend import CORE_COUNT
+from nki_samples._runtime.backend import Target
 from nki_samples.emulator._trace import recording
 from tests.support import ROOT
 
@@ -19,16 +18,16 @@ pytestmark = pytest.mark.emulator
 
 KERNELS = ROOT / "src/nki_samples/_kernels"
 # What the GitHub workflow compiles for.
-TARGETS = [("trn1", "1"), ("trn2", "2"), ("trn3", "2")]
+TARGETS = [Target("trn1", 1), Target("trn2", 2), Target("trn3", 2)]
 
 
 @pytest.fixture(scope="module")
 def reached():
     """The names of the kernels launched, and the file and line of each instruction issued."""
     kernels, lines = set(), set()
-    for chip, cores in TARGETS:
+    for target in TARGETS:
         for case in all_cases():
-            with patch.dict(os.environ, {OVERRIDE: chip, CORE_COUNT: cores}), recording() as made:
+            with patch.dict(os.environ, target.variables()), recording() as made:
                 case.call(*case.inputs())
             assert made, f"{case.name} launches nothing"
             kernels.update(launch.kernel for launch in made)

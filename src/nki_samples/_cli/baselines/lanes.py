@@ -1,4 +1,4 @@
-"""The usual scatter-add, which loses all but one of the lanes of a tile that name one row."""
+"""The usual ways to scatter and to sample: 128 lanes at a time, all of them in range."""
 
 from nki_samples._kernels.chip import PARTITIONS, core_count, core_index
 from nki_samples._kernels.windows import share
@@ -7,14 +7,14 @@ from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 @nki.jit
 def gather_add_scatter(table: Tensor, indices: Tensor, values: Tensor) -> Tensor:
-    """128 lanes at a time, split by column over the cores. `indices` is (K, 1), all in range."""
+    """It loses all but one of a tile's lanes that name one row. The cores split the columns."""
     lane_count, pitch = values.shape
     left, right = share(pitch, core_count(), core_index())
     for start in range(0, lane_count, PARTITIONS):
         stop = min(start + PARTITIONS, lane_count)
         shape = (stop - start, right - left)
         rows = nl.ndarray((stop - start, 1), dtype=indices.dtype, buffer=nl.sbuf)
-        nisa.dma_copy(dst=rows, src=indices[start:stop, 0:1])
+        nisa.dma_copy(dst=rows, src=indices.reshape((lane_count, 1))[start:stop, 0:1])
         update = nl.ndarray(shape, dtype=table.dtype, buffer=nl.sbuf)
         nisa.dma_copy(dst=update, src=values[start:stop, left:right])
         named = table.ap(
@@ -28,3 +28,23 @@ def gather_add_scatter(table: Tensor, indices: Tensor, values: Tensor) -> Tensor
         nisa.tensor_tensor(dst=current, data1=current, data2=update, op=nl.add)
         nisa.dma_copy(dst=named, src=current)
     return table
+
+
+@nki.jit
+def corner_gathers(table: Tensor, indices: Tensor) -> Tensor:
+    """`table[indices]`, for indices of shape (128, steps): one lane for each corner of a point."""
+    steps, width = indices.shape[1], table.shape[1]
+    result = nl.ndarray((PARTITIONS, steps, width), dtype=table.dtype, buffer=nl.shared_hbm)
+    rows = nl.ndarray(indices.shape, dtype=indices.dtype, buffer=nl.sbuf)
+    nisa.dma_copy(dst=rows, src=indices)
+    first, stop = share(steps, core_count(), core_index())
+    for step in range(first, stop):
+        named = table.ap(
+            pattern=[[width, PARTITIONS], [1, width]],
+            vector_offset=rows.ap(pattern=[[steps, PARTITIONS], [1, 1]], offset=step),
+            indirect_dim=0,
+        )
+        picked = nl.ndarray((PARTITIONS, width), dtype=table.dtype, buffer=nl.sbuf)
+        nisa.dma_copy(dst=picked, src=named)
+        nisa.dma_copy(dst=result[:, step, :], src=picked)
+    return result

@@ -2,16 +2,16 @@
 
 import argparse
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from nki_samples._cli.bench import output
 from nki_samples._cli.bench.measure import measure
 from nki_samples._cli.bench.model import Timing, model
 from nki_samples._cli.bench.own_call import own_cases
-from nki_samples._cli.case import ALL_TARGETS, Case, Target
+from nki_samples._cli.case import ALL_TARGETS, Case
 from nki_samples._cli.cases import by_product
-from nki_samples._runtime.backend import BACKEND, backend, chip, core_count
+from nki_samples._runtime.backend import BACKEND, Target, backend, target
 from nki_samples._runtime.torch_device import neuron_device
 
 _EXAMPLES = """\
@@ -34,17 +34,17 @@ def main(argv: list[str]) -> int:
 
 
 def _bench(args: argparse.Namespace) -> None:
-    on_device = backend() == "device"
-    if not on_device:
-        os.environ[BACKEND] = "emulator"  # AWS's simulator has no clock
-    time = _measurer() if on_device else model
-    products = {"": own_cases(*args.call)} if args.call else all_cases()
-    rows = _rows(products, args.words, Target(chip(), core_count()) if on_device else None)
-    timings = (time(case, target, with_baseline=not args.no_baseline) for case, target in rows)
-    if args.json:
-        output.print_json(timings, on_device)
+    if backend() == "device":
+        figures, time, device = "measured", _measurer(), target()
     else:
-        output.print_table(timings, on_device, [case.name for case, _ in rows])
+        os.environ[BACKEND] = "emulator"  # AWS's simulator has no clock
+        figures, time, device = "modelled", model, None
+    rows = _rows({"": own_cases(*args.call)} if args.call else all_cases(), args.words, device)
+    timings = (time(case, on, with_baseline=not args.no_baseline) for case, on in rows)
+    if args.json:
+        output.print_json(timings, figures)
+    else:
+        output.print_table(timings, figures, [case.name for case, _ in rows])
 
 
 def all_cases() -> dict[str, list[Case]]:
@@ -89,18 +89,14 @@ def _measurer() -> Callable[..., Timing]:
 def _rows(
     products: dict[str, list[Case]], words: list[str], device: Target | None
 ) -> list[tuple[Case, Target]]:
-    def targets(case: Case) -> Sequence[Target]:
-        if device:
-            return [device]
-        return ALL_TARGETS if any(word.startswith("trn") for word in words) else case.targets
-
-    rows = [
-        (case, target)
-        for product, cases in products.items()
-        for case in cases
-        for target in targets(case)
-        if all(word in f"{product} {case.name} {case.dtype} {target}" for word in words)
-    ]
+    names_a_chip = any(word.startswith("trn") for word in words)
+    rows = []
+    for product, cases in products.items():
+        for case in cases:
+            modelled = ALL_TARGETS if names_a_chip else case.targets
+            for on in [device] if device else modelled:
+                if all(word in f"{product} {case.name} {case.dtype} {on}" for word in words):
+                    rows.append((case, on))
     if not rows:
         raise ValueError(f"words must all occur in one row, got {' '.join(words)}")
     return rows

@@ -3,13 +3,12 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from nki_samples._cli.bench.model import Timing
-from nki_samples._cli.case import Case, Target
+from nki_samples._cli.case import Call, Case
 from nki_samples._host.arrays import to_tensor
+from nki_samples._runtime.backend import Target
 from nki_samples._runtime.torch_device import Device
 
 ROUNDS = 5
@@ -17,34 +16,27 @@ CALLS = 20
 _HOST_BOUND = 0.8  # From this share of a call's time on, the chip may be waiting for the host.
 
 
-@dataclass(frozen=True)
-class Measurement(Timing):
-    """The host queues calls while the chip runs earlier ones, so `time_ns` is the slower one's."""
+def measure(case: Case, target: Target, device: Device, with_baseline: bool = True) -> Timing:
+    def on_device(case: Case) -> Call:
+        return partial(case.call, *(to_tensor(array).to(device.name) for array in case.inputs()))
 
-    host_ns: float = 0
-    chip_ns: float = 0
-
-
-def measure(case: Case, target: Target, device: Device, with_baseline: bool = True) -> Measurement:
-    inputs = [to_tensor(array).to(device.name) for array in case.inputs()]
-    time_ns = _time_ns(partial(case.call, *inputs), device)
-    host_ns, waited_ns = _lone_call_ns(partial(case.call, *inputs), device)
-    chip_ns = time_ns if host_ns < _HOST_BOUND * time_ns else min(waited_ns, time_ns)
-
-    def time_rival(label: str, rival: Callable[..., object] | None) -> float | None:
-        if rival is None or not with_baseline:
-            return None
+    def time_rival(label: str, rival: Case | None) -> float | None:
         try:
-            return _time_ns(partial(rival, *inputs), device)
+            return _time_ns(on_device(rival), device) if rival and with_baseline else None
         except RuntimeError as error:  # torch-neuronx does not compile every operator
             print(f"{case.name}: {label} failed: {error}", file=sys.stderr)
             return None
 
-    rivals = time_rival("the baseline", case.baseline), time_rival("torch", case.torch_call)
-    return Measurement(case, target, time_ns, *rivals, host_ns=host_ns, chip_ns=chip_ns)
+    ours = on_device(case)
+    time_ns = _time_ns(ours, device)
+    host_ns, waited_ns = _lone_call_ns(ours, device)
+    chip_ns = time_ns if host_ns < _HOST_BOUND * time_ns else min(waited_ns, time_ns)
+    baseline_ns = time_rival("the baseline", case.baseline)
+    torch_ns = time_rival("torch", case.but(call=case.torch_call) if case.torch_call else None)
+    return Timing(case, target, time_ns, baseline_ns, None, host_ns, chip_ns, torch_ns)
 
 
-def _time_ns(call: Callable[[], object], device: Device) -> float:
+def _time_ns(call: Call, device: Device) -> float:
     """The median time of a call among many in flight. The first round compiles, and is dropped."""
     rounds = []
     for _ in range(1 + ROUNDS):
@@ -58,7 +50,7 @@ def _time_ns(call: Callable[[], object], device: Device) -> float:
     return statistics.median(rounds[1:])
 
 
-def _lone_call_ns(call: Callable[[], object], device: Device) -> tuple[float, float]:
+def _lone_call_ns(call: Call, device: Device) -> tuple[float, float]:
     """How long the host takes to queue a call for an idle chip, and how long it then waits."""
     queueing, waiting = [], []
     for _ in range(CALLS):

@@ -3,15 +3,13 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from nki_samples import functional
-from nki_samples._cli.case import Case, Shape, backward, of_call
-from nki_samples._cli.rivals import torch_forward
+from nki_samples._cli.case import Case, Shape, backward, function, random_rows, zeros
 from nki_samples._host.spelling import spell_shape
 
 # The parameters of `functional` that are arrays.
@@ -47,37 +45,28 @@ def own_cases(operator: str, *words: str) -> list[Case]:
     dtypes = [_dtype(options.pop("dtype"))] if "dtype" in options else ["float32", "bfloat16"]
     name = " ".join([operator, *map(spell_shape, shapes), *(w for w in words if "=" in w)])
     shaped = dict(zip(arrays, shapes, strict=True))
-    return [case for dtype in dtypes for case in _cases(name, operator, shaped, dtype, options)]
-
-
-def _cases(
-    name: str, operator: str, shapes: dict[str, Shape], dtype: str, options: dict[str, Any]
-) -> Iterator[Case]:
-    """The call, and its gradient if it has one."""
-
-    def call(*arrays: Any) -> Any:
-        return getattr(functional, operator)(**dict(zip(shapes, arrays, strict=True)), **options)
-
-    inputs = tuple(_arrays(operator, shapes, dtype, options.get("dim", 0)).values())
-    theirs = None if operator in _INDEXED else torch_forward(operator, **options)
-    case = of_call(name, lambda: inputs, call).but(torch_call=theirs)
-    yield case
-    if (gradient := backward(case)).bytes:
-        yield gradient
+    cases = []
+    for dtype in dtypes:
+        inputs = _arrays(operator, shaped, dtype, options.get("dim", 0))
+        case = function(operator, None, inputs.pop(arrays[0]), **inputs, **options).but(name=name)
+        if operator in _INDEXED:  # PyTorch wants other indices.
+            case = case.but(torch_call=None)
+        gradient = backward(case)
+        cases += [case, gradient] if gradient.bytes else [case]
+    return cases
 
 
 def _arrays(operator: str, shapes: dict[str, Shape], dtype: str, dim: Any) -> dict[str, np.ndarray]:
     """Zeros, but for indices and coordinates, which are random as speed depends on them."""
-    rng = np.random.default_rng(0)
-    arrays = {name: np.zeros(shape, dtype) for name, shape in shapes.items()}
+    arrays = {name: zeros(shape, dtype) for name, shape in shapes.items()}
     if "grid" in shapes:
-        arrays["grid"] = rng.uniform(-1, 1, shapes["grid"]).astype(dtype)
+        arrays["grid"] = np.random.default_rng(0).uniform(-1, 1, shapes["grid"]).astype(dtype)
     if operator in _INDEXED:
         table, indices = _INDEXED[operator]
         rows = 1
         with suppress(IndexError, TypeError):  # a bad `dim` is for the function to refuse
             rows = shapes[table][dim]
-        arrays[indices] = rng.integers(rows, size=shapes[indices], dtype=np.int32)
+        arrays[indices] = random_rows(rows, shapes[indices])
     return arrays
 
 

@@ -1,11 +1,12 @@
 """`grid_sample` and its gradients."""
 
-from math import prod
+from functools import partial
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
 
-from nki_samples._cli.baselines.corners import plain_gathers
+from nki_samples._cli.baselines.lanes import corner_gathers
 from nki_samples._cli.case import (
     TRN2_BOTH_CORES,
     Case,
@@ -14,12 +15,12 @@ from nki_samples._cli.case import (
     function,
     gradient,
     random,
+    random_rows,
     zeros,
 )
 from nki_samples._frameworks import apply
 from nki_samples._host.spelling import spell_shape
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.windows import ceil_div
 from nki_samples._operators.sample.operator import GRID_SAMPLE
 from nki_samples._reference import sampling
 from nki_samples._runtime.launch import launch
@@ -93,18 +94,16 @@ def _bilinear(model: str, dtype: str, last: bool = False) -> Case:
 
 
 def _beside_gathers(model: str, dtype: str, limit: float | None = None, last: bool = False) -> Case:
-    """The baseline is four plain gathers for each point, from a table that the case ignores."""
-    case, ((batch, channels, *lengths), points) = _bilinear(model, dtype, last), _MODELS[model]
-    pixels, theirs = batch * prod(lengths), case.torch_call
-    shape = PARTITIONS, ceil_div(4 * batch * prod(points), PARTITIONS)
-    corners = np.random.default_rng(0).integers(pixels, size=shape, dtype=np.int32)
-    return case.but(
-        inputs=lambda: (*case.inputs(), np.zeros((pixels, channels), dtype), corners),
-        call=lambda x, grid, *_: case.call(x, grid),
-        torch_call=theirs and (lambda x, grid, *_: theirs(x, grid)),
-        baseline=lambda _x, _grid, *lookup: launch(plain_gathers, *lookup),
-        max_over_baseline=limit,
-    )
+    """The baseline is four plain gathers for each point, from a table of pixels."""
+    (batch, channels, *lengths), points = _MODELS[model]
+
+    def inputs() -> tuple[np.ndarray, ...]:
+        pixels = np.zeros((batch * prod(lengths), channels), dtype)
+        steps = ceil(4 * batch * prod(points) / PARTITIONS)
+        return pixels, random_rows(len(pixels), (PARTITIONS, steps))
+
+    baseline = Case("four gathers", dtype, inputs, partial(launch, corner_gathers))
+    return _bilinear(model, dtype, last).but(baseline=baseline, max_over_baseline=limit)
 
 
 def to_time() -> list[Case]:

@@ -15,15 +15,12 @@ _SPPF: dict[str, Any] = {"kernel_size": 5, "stride": 1, "padding": 2}
 
 
 def _forward(name: str, shape: Shape, dtype: str, **options: Any) -> Case:
-    """On many ties, and some NaNs and infinities."""
-    x = random(shape).round()
-    x.flat[::23], x.flat[5::31], x.flat[:9] = np.nan, np.inf, -np.inf
+    """On many ties, and some NaNs and infinities, unless the call assumes that there are none."""
+    x = random(shape)
+    if "assume_finite" not in options:
+        x = x.round()
+        x.flat[::23], x.flat[5::31], x.flat[:9] = np.nan, np.inf, -np.inf
     return function(name, getattr(reference, name[:-2]), x.astype(dtype), **options)
-
-
-def _finite(name: str, shape: Shape, dtype: str, **options: Any) -> Case:
-    x = random(shape, dtype)
-    return function(name, getattr(reference, name[:-2]), x, assume_finite=True, **options)
 
 
 def _gradient(name: str, shape: Shape, dtype: str, **options: Any) -> Case:
@@ -49,8 +46,8 @@ def to_check() -> list[Case]:
         _forward("max_pool2d", (2, 9, 8, 5), "float32", kernel_size=2),
         _forward("max_pool2d", (2, 19, 21, 64), "float16", **_SPPF, **last),
         _forward("max_pool3d", (1, 3, 4, 5, 6), "float32", kernel_size=3, stride=1, padding=1),
-        _finite("max_pool2d", (2, 65, 12, 13), "float32", **_RESNET),
-        _finite("max_pool2d", (2, 9, 8, 6), "bfloat16", kernel_size=2),
+        _forward("max_pool2d", (2, 65, 12, 13), "float32", assume_finite=True, **_RESNET),
+        _forward("max_pool2d", (2, 9, 8, 6), "bfloat16", assume_finite=True, kernel_size=2),
         _forward("max_pool2d", (2, 129, 7, 6), "float32", **_RESNET, **indices),
         _forward("max_pool2d", (8, 32, 6, 131), "bfloat16", **_RESNET, **indices, **last),
         _forward("adaptive_max_pool1d", (1, 3, 700), "bfloat16", output_size=3, **indices),

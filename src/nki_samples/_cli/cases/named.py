@@ -6,9 +6,8 @@ import numpy as np
 
 from nki_samples._cli.baselines import spatial as baselines
 from nki_samples._cli.case import Case, kernel, random, zeros
-from nki_samples._cli.rivals import torch_forward
+from nki_samples._cli.cases.resampling import resampling
 from nki_samples._host.spelling import spell_shape
-from nki_samples._reference import spatial
 from nki_samples._runtime.launch import launch
 
 # Over the roofline, in float32 and in 16 bits, with 128 planes or more and with fewer.
@@ -23,23 +22,17 @@ _CEILINGS = {
 def doubling(x: np.ndarray) -> Case:
     mode = "bilinear" if x.ndim == 4 else "trilinear"
     many_planes = x.shape[0] * x.shape[1] >= 128
-    reference = partial(spatial.interpolate, scale_factor=2, mode=mode)
-    return kernel(f"interpolate_{mode}_2x_fwd", reference, x).but(
-        bytes=x.nbytes * (1 + 2 ** (x.ndim - 2)),
-        baseline=partial(launch, baselines.interpolate_2x),
-        torch_call=torch_forward("interpolate", scale_factor=2, mode=mode),
+    like = resampling("interpolate", x, scale_factor=2, mode=mode)
+    return kernel(f"interpolate_{mode}_2x_fwd", like).but(
+        baseline=like.but(call=partial(launch, baselines.interpolate_2x)),
         max_over_roofline=_CEILINGS[mode, many_planes][x.itemsize == 2],
     )
 
 
 def pooling(x: np.ndarray, size: int) -> Case:
-    def reference(x: np.ndarray, pool_size: int) -> np.ndarray:
-        return spatial.avg_pool(x, pool_size)
-
-    return kernel("tensor_avgpool_kernel", reference, x, pool_size=size).but(
-        bytes=x.nbytes + x[:, size - 1 :: size, size - 1 :: size].nbytes,
-        baseline=lambda x: launch(baselines.average_pool, x, size),
-        torch_call=torch_forward("avg_pool2d", kernel_size=size),
+    like = resampling("avg_pool2d", x, kernel_size=size)
+    return kernel("tensor_avgpool_kernel", like, pool_size=size).but(
+        baseline=like.but(call=lambda x: launch(baselines.average_pool, x, size)),
         max_over_roofline=1.2,
     )
 

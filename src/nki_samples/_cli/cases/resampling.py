@@ -30,44 +30,30 @@ def transposed(case: Case) -> Case:
     return gradient(case, reference)
 
 
-def _nearest(signal: np.ndarray, size: int, mode: str) -> np.ndarray:
-    """The reference takes seconds over a long signal."""
-    step = np.float32(signal.shape[-1]) / np.float32(size)
-    return signal[..., (np.arange(size, dtype=np.float32) * step).astype(int)]
-
-
 def to_check() -> list[Case]:
-    image = (2, 3, 21, 26)
+    resize, image = partial(resampling, "interpolate"), (2, 3, 21, 26)
+    last: dict[str, Any] = {"mode": "bilinear", "align_corners": True, "channels_last": True}
     return [
-        resampling("interpolate", random(image), size=47, mode="nearest"),
-        resampling("interpolate", random(image), size=34, mode="bilinear"),
-        resampling("interpolate", random(image), size=13, mode="bicubic"),
+        resize(random(image), size=47, mode="nearest"),
+        resize(random(image), size=34, mode="bilinear"),
+        resize(random(image), size=13, mode="bicubic"),
         resampling("avg_pool2d", random(image, "bfloat16"), kernel_size=3, stride=1),
         resampling("adaptive_avg_pool2d", random(image, "float16"), output_size=4),
-        transposed(resampling("interpolate", random(image), size=34, mode="bilinear")),
+        transposed(resize(random(image), size=34, mode="bilinear")),
         # Outputs without taps.
-        transposed(resampling("interpolate", random(image), size=8, mode="nearest")),
+        transposed(resize(random(image), size=8, mode="nearest")),
         # Few planes.
-        resampling("interpolate", random((1, 3, 85, 120)), size=(151, 211), mode="bilinear"),
-        resampling(
-            "interpolate",
-            random((1, 17, 20, 64), "bfloat16"),
-            size=(34, 40),
-            mode="bilinear",
-            align_corners=True,
-            channels_last=True,
-        ),
+        resize(random((1, 3, 85, 120)), size=(151, 211), mode="bilinear"),
+        resize(random((1, 17, 20, 64), "bfloat16"), size=(34, 40), **last),
         # Long windows: summed in parts within a tile, and in two launches.
         resampling("adaptive_avg_pool1d", random((1, 2, 3001)), output_size=2),
         resampling("adaptive_avg_pool1d", random((1, 1, 20_011)), output_size=1),
-        transposed(resampling("interpolate", random((1, 2, 2)), size=1500, mode="linear")),
+        transposed(resize(random((1, 2, 2)), size=1500, mode="linear")),
         # Long windows that overlap.
         resampling("avg_pool1d", random((1, 2, 1500)), kernel_size=301, stride=1, padding=150),
         # Signals whose pattern never repeats.
-        resampling("interpolate", random((1, 1, 3001)), size=4855, mode="linear"),
-        function(
-            "interpolate", _nearest, random((1, 1, 18_449), "bfloat16"), size=6666, mode="nearest"
-        ),
+        resize(random((1, 1, 3001)), size=4855, mode="linear"),
+        resize(random((1, 1, 18_449), "bfloat16"), size=6666, mode="nearest"),
     ]
 
 

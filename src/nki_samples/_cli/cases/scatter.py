@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nki_samples import SENTINEL, functional
+from nki_samples import SENTINEL
 from nki_samples._cli.baselines.lanes import gather_add_scatter
 from nki_samples._cli.case import (
     TRN2_BOTH_CORES,
@@ -14,7 +14,6 @@ from nki_samples._cli.case import (
     function,
     gradient,
     kernel,
-    of_call,
     random,
     zeros,
 )
@@ -34,10 +33,8 @@ def _arrays(shape: Shape, dtype: str, count: int = 200) -> tuple[np.ndarray, ...
 
 
 def _update(*arrays: np.ndarray, op: str, unique_indices: bool = False) -> Case:
-    def reference(*arrays: np.ndarray, op: str, unique_indices: bool) -> Any:
-        return lanes.scatter(arrays[0], arrays[1], arrays[2], op)
-
-    return kernel("atomic_rmw", reference, *arrays, op=op, unique_indices=unique_indices)
+    like = function("scatter_", lanes.scatter, *arrays, op=op)
+    return kernel("atomic_rmw", like, op=op, unique_indices=unique_indices)
 
 
 def _unique(dtype: str, op: str) -> Case:
@@ -46,16 +43,16 @@ def _unique(dtype: str, op: str) -> Case:
     return _update(*arrays, op=op, unique_indices=True)
 
 
+def _gather(*arrays: np.ndarray, fill_value: int = 0) -> Case:
+    like = function("gather", lanes.gather, *arrays, fill_value=fill_value)
+    return kernel("gather", like, fill_value=fill_value)
+
+
 def _index_add(dtype: str, alpha: float) -> Case:
     table, indices, source = _arrays((50, 48), dtype)
-    return of_call(
-        "index_add",
-        lambda: (table, indices % 50, source),
-        lambda table, index, source: functional.index_add(table, 0, index, source, alpha=alpha),
-    ).but(
-        reference=lambda *_: lanes.scatter(table, indices % 50, source * source.dtype.type(alpha)),
-        options={"alpha": alpha},
-    )
+    case = function("index_add", None, table, dim=0, index=indices % 50, source=source, alpha=alpha)
+    scaled = source * source.dtype.type(alpha)
+    return case.but(reference=lambda *_: lanes.scatter(table, indices % 50, scaled))
 
 
 def _ties() -> Case:
@@ -73,14 +70,15 @@ def _ties() -> Case:
 
 
 def to_check() -> list[Case]:
-    gather, half = partial(kernel, "gather", lanes.gather), random((200, 4), "bfloat16")
+    copying = function("scatter", lanes.scatter, *_arrays((50, 48), "float32"))
+    half = random((200, 4), "bfloat16")
     return [
         # A few tiles, all linked. A single column leaves one core idle.
         _update(*_arrays((300, 48), "float32"), op="add"),
         _update(*_arrays((300, 48), "bfloat16"), op="add"),
         _update(*_arrays((50, 4, 3), "int32"), op="add"),
         _update(*_arrays((50,), "float32", 20), op="add"),
-        kernel("atomic_rmw_indirect_indices", lanes.scatter, *_arrays((50, 48), "float32")),
+        kernel("atomic_rmw_indirect_indices", copying),
         # Through sums in HBM.
         _update(*_arrays((300, 48), "float32", 600), op="add"),
         _update(*_arrays((301,), "float16", 600), op="add"),
@@ -92,10 +90,10 @@ def to_check() -> list[Case]:
         _update(*_arrays((50, 520), "bfloat16", 1600), op="add"),
         _update(*_arrays((50, 4, 3), "bfloat16", 20), op="min"),
         _update(*_arrays((520_000,), "float32", 4100), op="max"),
-        gather(random((50, 4), "float32"), _indices(50, 4100), fill_value=0),
-        gather(random((50, 48), "bfloat16"), _indices(50), fill_value=-1),
-        gather(random((50,), "float16"), _indices(50), fill_value=0),
-        gather(random((50, 48), "int32"), _indices(50), fill_value=SENTINEL),
+        _gather(random((50, 4), "float32"), _indices(50, 4100)),
+        _gather(random((50, 48), "bfloat16"), _indices(50), fill_value=-1),
+        _gather(random((50,), "float16"), _indices(50)),
+        _gather(random((50, 48), "int32"), _indices(50), fill_value=SENTINEL),
         # A few wide rows, which are cut into pieces.
         function("scatter_", lanes.scatter, *_arrays((9, 4099), "float32", 8), op="add"),
         function("scatter_", lanes.scatter, *_arrays((9, 2048), "bfloat16", 8), op="max"),
@@ -133,16 +131,13 @@ def _torch_update(op: str, table: Any, indices: Any, values: Any) -> Any:
 
 def _timed(name: str, size: Size, dtype: str, op: str, unique: bool = False) -> Case:
     """`scatter_`, of which `atomic_rmw` is the kernel: only the former cuts rows into pieces."""
-    arrays = _zeros(size, dtype, unique)
-    case = function("scatter_", None, *arrays, op=op).but(
+    case = function("scatter_", None, *_zeros(size, dtype, unique), op=op)
+    if name == "atomic_rmw":
+        baseline = case.but(call=partial(launch, gather_add_scatter))
+        case = kernel(name, case, op=op, unique_indices=unique).but(baseline=baseline)
+    return case.but(
         name=f"{name} {op} {size[0]}x{size[1]}, {size[2]}{' unique' * unique} lanes",
         torch_call=partial(_torch_update, op),
-    )
-    if name == "scatter_":
-        return case
-    return case.but(
-        call=_update(*arrays, op=op, unique_indices=unique).call,
-        baseline=lambda table, rows, new: launch(gather_add_scatter, table, rows[:, None], new),
     )
 
 
@@ -155,10 +150,8 @@ def _timed_copy(size: Size) -> Case:
 
 
 def _timed_gather(size: Size, dtype: str) -> Case:
-    arrays = _zeros(size, dtype)[:2]
-    return function("gather", None, *arrays).but(
+    return _gather(*_zeros(size, dtype)[:2]).but(
         name=f"gather {size[0]}x{size[1]}, {size[2]} lanes",
-        call=kernel("gather", lanes.gather, *arrays).call,
         torch_call=lambda table, indices: table.index_select(0, indices),
     )
 

@@ -1,29 +1,26 @@
 """`nki-samples check`: every kernel against its NumPy reference, or through AWS's compiler."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import platform
 import sys
 from contextlib import suppress
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 import nki_samples
+from nki_samples._cli.case import Case
 from nki_samples._cli.cases import by_product
 from nki_samples._cli.check import compiling
 from nki_samples._host.chip import OVERRIDE
 from nki_samples._host.spelling import in_columns, spell_options, spell_shape
+from nki_samples._operators.base import as_tuple
 from nki_samples._reference import TOLERANCES, relative_error
 from nki_samples._runtime import compiler
 from nki_samples._runtime.backend import backend, chip, core_count, sdk_version
-
-if TYPE_CHECKING:
-    from nki_samples._cli.case import Case
 
 
 def main(argv: list[str]) -> int:
@@ -73,12 +70,9 @@ def check(only: str | None = None, compile_only: bool = False) -> int:
 
 def all_cases(only: str | None = None) -> list[Case]:
     products = by_product("to_check")
-    chosen = [
-        case
-        for product, cases in products.items()
-        for case in cases
-        if only in (None, product, case.name)
-    ]
+    chosen = []
+    for product, cases in products.items():
+        chosen += [case for case in cases if only in (None, product, case.name)]
     if not chosen:
         raise ValueError(
             f"name must be a row's kernel or one of {', '.join(products)}, got {only!r}"
@@ -99,7 +93,7 @@ def compare(case: Case) -> tuple[float, float, str]:
 
 def judge(case: Case, actual: Any, expected: Any) -> tuple[float, float, str]:
     """The error, its limit and the verdict, of the worst of a case's results."""
-    results, wanted = (each if isinstance(each, tuple) else (each,) for each in (actual, expected))
+    results, wanted = as_tuple(actual), as_tuple(expected)
     if results[0].dtype != case.dtype:
         return np.nan, np.nan, f"MISMATCH: the result is {results[0].dtype}"
     errors = [_error(*pair) for pair in zip(results, wanted, strict=True)]
