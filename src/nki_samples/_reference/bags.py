@@ -8,15 +8,15 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
+from nki_samples._reference import Floats, float64
 
 
 def embedding_bag(
     input: ArrayLike, weight: ArrayLike, offsets: ArrayLike | None = None, **options: Any
 ) -> Floats:
-    table = np.asarray(weight).astype(np.float64)
+    table = float64(weight)
     bags = _bags(input, table, offsets, **options)
     sums = [(shares * np.where(shares == 0, 0, table[rows])).sum(0) for _, rows, shares in bags]
     return np.reshape(sums, (len(sums), table.shape[1]))
@@ -31,15 +31,11 @@ def embedding_bag_gradients(
     **options: Any,
 ) -> tuple[Floats, Floats]:
     """Those of `weight` and of `per_sample_weights`, from that of the result."""
-    table, grads = (np.asarray(array).astype(np.float64) for array in (weight, grad))
-    of_table, of_lanes, counts = (
-        np.zeros_like(table),
-        np.zeros(np.size(input)),
-        np.zeros(len(table)),
-    )
-    for own, (lanes, rows, shares) in zip(
-        grads, _bags(input, table, offsets, **options), strict=True
-    ):
+    table = float64(weight)
+    of_table, of_lanes = np.zeros_like(table), np.zeros(np.size(input))
+    counts = np.zeros(len(table))
+    bags = _bags(input, table, offsets, **options)
+    for own, (lanes, rows, shares) in zip(float64(grad), bags, strict=True):
         np.add.at(of_table, rows, shares * own)
         np.add.at(counts, rows, scale_grad_by_freq)
         of_lanes[lanes] = table[rows] @ own
@@ -67,7 +63,7 @@ def _bags(
             lanes = lanes[indices[lanes] != padding_idx % len(table)]
         rows, shares = indices[lanes], np.ones((len(lanes), 1))
         if per_sample_weights is not None:
-            shares = np.ravel(per_sample_weights).astype(np.float64)[lanes, None]
+            shares = float64(np.ravel(per_sample_weights)[lanes, None])
         elif mode == "mean":
             shares = shares / max(len(lanes), 1)
         elif mode == "max" and len(lanes):  # the first of the greatest, or the first NaN

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-_OPS: dict[str, Any] = {
-    "add": np.add,
-    "set": lambda _, value: value,
-    "max": np.maximum,
-    "min": np.minimum,
-}
+from nki_samples._reference import float64
+
+_OPS: dict[str, Any] = dict(add=np.add, set=lambda _, new: new, max=np.maximum, min=np.minimum)
 
 
 def scatter(
@@ -55,6 +52,4 @@ def scatter_reduce(
 
 
 def _widened(array: ArrayLike) -> NDArray[Any]:
-    array = np.asarray(array)
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        return array.astype(np.int32 if array.dtype == np.int32 else np.float64)
+    return np.array(array) if np.asarray(array).dtype == np.int32 else float64(array)

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
+from nki_samples._reference import Floats, float64
 
 # Keys's cubic, with a = -0.75, at distances up to one and from one to two.
 _NEAR, _FAR = Polynomial([1, 0, -2.25, 1.25]), Polynomial([3, -6, 3.75, -0.75])
@@ -28,7 +28,7 @@ _WEIGHTS = {
 
 
 def grid_sample(x: ArrayLike, grid: ArrayLike, **options: Any) -> Floats:
-    pixels, points = np.moveaxis(_float64(x), 1, -1), _float64(grid)
+    pixels, points = np.moveaxis(float64(x), 1, -1), float64(grid)
     result = np.zeros((*points.shape[:-1], pixels.shape[-1]))
     for at, weight, _ in _corners(points, pixels.shape[1:-1], **options):
         result += _times(weight[..., None], pixels[at])
@@ -39,8 +39,8 @@ def grid_sample_gradients(
     x: ArrayLike, grid: ArrayLike, grad: ArrayLike, **options: Any
 ) -> tuple[Floats, Floats]:
     """Those of `x` and of `grid`, from that of the result."""
-    pixels, grads = np.moveaxis(_float64(x), 1, -1), np.moveaxis(_float64(grad), 1, -1)
-    points = _float64(grid)
+    pixels, grads = np.moveaxis(float64(x), 1, -1), np.moveaxis(float64(grad), 1, -1)
+    points = float64(grid)
     of_pixels, of_points = np.zeros_like(pixels), np.zeros_like(points)
     for at, weight, slopes in _corners(points, pixels.shape[1:-1], **options):
         np.add.at(of_pixels, at, _times(weight[..., None], grads))
@@ -63,9 +63,7 @@ def _corners(
     ]
     for corner in product(*axes):
         places, weights, slopes = zip(*corner, strict=True)
-        gradient = [
-            prod((*weights[:i], slope, *weights[i + 1 :])) for i, slope in enumerate(slopes)
-        ]
+        gradient = [slopes[i] * prod(weights[:i] + weights[i + 1 :]) for i in range(len(axes))]
         yield (pictures, *reversed(places)), np.prod(weights, axis=0), np.stack(gradient, axis=-1)
 
 
@@ -106,9 +104,5 @@ def _times(weight: Floats, values: Floats) -> Floats:
     return weight * np.where(weight == 0, 0, values)
 
 
-def _float64(array: ArrayLike) -> Floats:
-    return np.asarray(array).astype(np.float64)
-
-
 def _float32(array: Floats) -> Floats:
-    return array.astype(np.float32).astype(np.float64)
+    return float64(array.astype(np.float32))

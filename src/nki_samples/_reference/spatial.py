@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from nki_samples._reference import Floats, float64
 
 Ints = int | Sequence[int]
 Taps = dict[int, float]  # The weight of each source of one output.
@@ -24,9 +26,9 @@ def interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Resize every axis after the first two."""
-    y = np.asarray(x).astype(np.float64)
+    y = float64(x)
     lengths = y.shape[2:]
     factors = _per_axis(scale_factor, len(lengths))
     sizes = _per_axis(size, len(lengths))
@@ -67,36 +69,40 @@ def avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     dims: int = 2,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Average windows of the last `dims` axes."""
-    y = np.asarray(x).astype(np.float64)
-    kernels = _per_axis(kernel_size, dims)
-    strides = _per_axis(stride, dims) if stride else kernels
-    pads = _per_axis(padding, dims)
-    for axis, kernel, step, pad in zip(range(-dims, 0), kernels, strides, pads, strict=True):
-        n = y.shape[axis]
-        last = (math.ceil if ceil_mode else math.floor)((n + 2 * pad - kernel) / step)
-        taps = []
-        for start in range(-pad, min(last * step - pad + 1, n), step):
-            padded = range(start, min(start + kernel, n + pad))
-            inside = range(max(start, 0), min(start + kernel, n))
+    y = float64(x)
+    axes = np.broadcast(range(-dims, 0), kernel_size, stride or kernel_size, padding)
+    for axis, kernel, step, pad in axes:
+        n, taps = y.shape[axis], []
+        for window in sliding_windows(ceil_mode, n, kernel, step, pad, gap=1):
+            padded = range(window.start, min(window.stop, n + pad))
+            inside = range(max(window.start, 0), min(window.stop, n))
             count = len(padded if count_include_pad else inside)
             taps.append(dict.fromkeys(inside, 1.0 if divisor_override else 1 / count))
         y = _along(y, axis, taps)
     return y / (divisor_override or 1)
 
 
-def adaptive_avg_pool(
-    x: ArrayLike, output_size: int | Sequence[int | None], dims: int = 2
-) -> NDArray[np.float64]:
-    """Average the last `dims` axes down, or up, to `output_size`."""
-    y = np.asarray(x).astype(np.float64)
+def adaptive_avg_pool(x: ArrayLike, output_size: int | Sequence[Any], dims: int = 2) -> Floats:
+    """Average the last `dims` axes down, or up, to `output_size`. None keeps a length."""
+    y = float64(x)
     for axis, m in zip(range(-dims, 0), _per_axis(output_size, dims), strict=True):
-        if m is not None:
-            n = y.shape[axis]
-            windows = [range(i * n // m, math.ceil((i + 1) * n / m)) for i in range(m)]
-            y = _along(y, axis, [dict.fromkeys(window, 1 / len(window)) for window in windows])
+        windows = adaptive_windows(y.shape[axis], y.shape[axis] if m is None else m)
+        y = _along(y, axis, [dict.fromkeys(window, 1 / len(window)) for window in windows])
     return y
+
+
+def sliding_windows(ceil: bool, n: int, kernel: int, step: int, pad: int, gap: int) -> list[range]:
+    """Each output's sources along an axis, padding included. None starts past the axis."""
+    span = (kernel - 1) * gap + 1
+    last = (math.ceil if ceil else math.floor)((n + 2 * pad - span) / step)
+    starts = range(-pad, min(last * step - pad + 1, n), step)
+    return [range(start, start + span, gap) for start in starts]
+
+
+def adaptive_windows(n: int, m: int) -> list[range]:
+    return [range(i * n // m, math.ceil((i + 1) * n / m)) for i in range(m)]
 
 
 def _per_axis(value: Any, dims: int) -> list[Any]:
@@ -107,7 +113,7 @@ def _float32(value: float) -> float:
     return float(np.float32(value))
 
 
-def _along(x: NDArray[np.float64], axis: int, taps: list[Taps]) -> NDArray[np.float64]:
+def _along(x: Floats, axis: int, taps: list[Taps]) -> Floats:
     """Weighted sums along one axis. A source of weight zero is outside the window."""
     rows = np.ascontiguousarray(np.moveaxis(x, axis, 0))
     result = np.zeros((len(taps), *rows.shape[1:]))
