@@ -1,8 +1,11 @@
 """A speed-up means something only if the baseline computes the same result."""
 
+import numpy as np
 import pytest
 
+from nki_samples._cli.baselines.lanes import corner_gathers, gather_add_scatter
 from nki_samples._cli.baselines.spatial import average_pool, interpolate_2x
+from nki_samples._reference import lanes
 from nki_samples._reference import spatial as reference
 from nki_samples._runtime.launch import launch
 from tests.support import assert_close, random_array
@@ -30,3 +33,15 @@ def test_interpolation(target, shape, dtype):
 def test_pooling(target, shape, size, dtype):
     x = random_array(shape, dtype)
     assert_close(launch(average_pool, x, size), reference.avg_pool(x, size))
+
+
+def test_scatter_add_of_lanes_that_differ(target):
+    table, values = random_array((300, 5)), random_array((200, 5), seed=1)
+    indices = np.random.default_rng(0).permutation(300)[:200].astype(np.int32)
+    expected = lanes.scatter(table, indices, values)
+    assert_close(launch(gather_add_scatter, table, indices, values), expected)
+
+
+def test_gathers(target):
+    table, indices = random_array((50, 3)), np.arange(384, dtype=np.int32).reshape(128, 3) % 50
+    assert_close(launch(corner_gathers, table, indices), table[indices])

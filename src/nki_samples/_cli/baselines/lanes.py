@@ -1,7 +1,7 @@
 """The usual ways to scatter and to sample: 128 lanes at a time, all of them in range."""
 
 from nki_samples._kernels.chip import PARTITIONS, core_count, core_index
-from nki_samples._kernels.windows import share
+from nki_samples._kernels.intervals import intervals, share
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 
@@ -10,19 +10,15 @@ def gather_add_scatter(table: Tensor, indices: Tensor, values: Tensor) -> Tensor
     """It loses all but one of a tile's lanes that name one row. The cores split the columns."""
     lane_count, pitch = values.shape
     left, right = share(pitch, core_count(), core_index())
-    for start in range(0, lane_count, PARTITIONS):
-        stop = min(start + PARTITIONS, lane_count)
-        shape = (stop - start, right - left)
-        rows = nl.ndarray((stop - start, 1), dtype=indices.dtype, buffer=nl.sbuf)
-        nisa.dma_copy(dst=rows, src=indices.reshape((lane_count, 1))[start:stop, 0:1])
+    column = indices.reshape((lane_count, 1))
+    for lanes in intervals(0, lane_count, PARTITIONS):
+        shape = (lanes.size, right - left)
+        rows = nl.ndarray((lanes.size, 1), dtype=indices.dtype, buffer=nl.sbuf)
+        nisa.dma_copy(dst=rows, src=column[lanes.start : lanes.stop, 0:1])
         update = nl.ndarray(shape, dtype=table.dtype, buffer=nl.sbuf)
-        nisa.dma_copy(dst=update, src=values[start:stop, left:right])
-        named = table.ap(
-            pattern=[[pitch, shape[0]], [1, shape[1]]],
-            offset=left,
-            vector_offset=rows,
-            indirect_dim=0,
-        )
+        nisa.dma_copy(dst=update, src=values[lanes.start : lanes.stop, left:right])
+        pattern = [[pitch, lanes.size], [1, right - left]]
+        named = table.ap(pattern=pattern, offset=left, vector_offset=rows, indirect_dim=0)
         current = nl.ndarray(shape, dtype=table.dtype, buffer=nl.sbuf)
         nisa.dma_copy(dst=current, src=named)
         nisa.tensor_tensor(dst=current, data1=current, data2=update, op=nl.add)
@@ -39,11 +35,9 @@ def corner_gathers(table: Tensor, indices: Tensor) -> Tensor:
     nisa.dma_copy(dst=rows, src=indices)
     first, stop = share(steps, core_count(), core_index())
     for step in range(first, stop):
-        named = table.ap(
-            pattern=[[width, PARTITIONS], [1, width]],
-            vector_offset=rows.ap(pattern=[[steps, PARTITIONS], [1, 1]], offset=step),
-            indirect_dim=0,
-        )
+        column = rows.ap(pattern=[[steps, PARTITIONS], [1, 1]], offset=step)
+        pattern = [[width, PARTITIONS], [1, width]]
+        named = table.ap(pattern=pattern, vector_offset=column, indirect_dim=0)
         picked = nl.ndarray((PARTITIONS, width), dtype=table.dtype, buffer=nl.sbuf)
         nisa.dma_copy(dst=picked, src=named)
         nisa.dma_copy(dst=result[:, step, :], src=picked)

@@ -1,23 +1,18 @@
 """The methods of aws-neuron/nki-samples, in today's NKI. Two cores take tiles in turn."""
 
-from nki_samples._kernels.chip import (
-    PARTITIONS,
-    SBUF_BYTES,
-    core_count,
-    core_index,
-    is_trn2,
-    itemsize,
-)
+from nki_samples._kernels.chip import PARTITIONS, core_count, core_index, is_trn2, itemsize
+from nki_samples._kernels.intervals import intervals
+from nki_samples._operators.costs import SBUF_BYTES
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 WINDOW_ROWS = 10
 WINDOW_FACES = 4
 POOL_TILE_BYTES = 32768
 
-# Outputs that share weights: where they lie in the tile, and each tap's sources and weight.
+# Outputs that share weights: where they lie among the window's, and each tap's sources and weight.
 Stretch = tuple[slice, list[tuple[slice, float]]]
-# Along one axis: the sources, the outputs, where those lie in the tile, and their stretches.
-Window = tuple[slice, slice, slice, list[Stretch]]
+# Along one axis: the sources, the outputs, and their stretches.
+Window = tuple[slice, slice, list[Stretch]]
 
 
 @nki.jit
@@ -33,8 +28,8 @@ def interpolate_2x(src: Tensor) -> Tensor:
 
     planes, height, width = src.shape[0] * src.shape[1], src.shape[-2], src.shape[-1]
     depth, dst_depth = 1, 1
-    face = slice(0, 1)
-    face_windows: list = [(face, face, face, [(face, [(face, 1.0)])])]
+    only = slice(0, 1)
+    face_windows: list = [(only, only, [(only, [(only, 1.0)])])]
     if len(src.shape) == 5:
         depth, dst_depth = src.shape[2], shape[2]
         face_windows = _windows(depth, WINDOW_FACES)
@@ -43,70 +38,54 @@ def interpolate_2x(src: Tensor) -> Tensor:
     rows = min(WINDOW_ROWS, SBUF_BYTES["trn2" if is_trn2() else "trn1"] // row_bytes)
     assert rows >= 2, f"src must have rows short enough for two to fit in SBUF, got {width}"
     row_windows = _windows(height, rows)
-    columns = _stretches(width, True, True)
 
     src_planes = src.reshape((planes, depth, height, width))
     dst_planes = dst.reshape((planes, dst_depth, 2 * height, 2 * width))
-    turn = 0
-    for first in range(0, planes, PARTITIONS):
-        batch = slice(first, min(first + PARTITIONS, planes))
-        for face_window in face_windows:
-            for row_window in row_windows:
-                if _is_ours(turn):
-                    _interpolate_window(
-                        dst_planes[batch], src_planes[batch], face_window, row_window, columns
-                    )
-                turn += 1
+    batches, windows = intervals(0, planes, PARTITIONS), len(face_windows) * len(row_windows)
+    for turn in range(core_index(), len(batches) * windows, core_count()):
+        batch = batches[turn // windows]
+        face, row = divmod(turn % windows, len(row_windows))
+        some = slice(batch.start, batch.stop)
+        _double_window(dst_planes[some], src_planes[some], face_windows[face], row_windows[row])
     return dst
-
-
-def _is_ours(turn: int) -> bool:
-    return turn % core_count() == core_index()
 
 
 def _windows(length: int, size: int) -> list[Window]:
     """Windows of `size` sources, each of which starts on the last source of the one before."""
     windows = []
     for start in range(0, max(length - 1, 1), size - 1):
-        stop = min(start + size, length)
-        low = 0 if start == 0 else 1
-        high = 2 * (stop - start) - (0 if stop == length else 1)
-        stretches = _stretches(stop - start, start == 0, stop == length)
-        outputs = slice(2 * start + low, 2 * start + high)
-        windows.append((slice(start, stop), outputs, slice(low, high), stretches))
+        count = min(size, length - start)
+        # Two outputs lie between each pair of sources, and one beyond each end of the axis.
+        first = 1 if start == 0 else 0
+        stop = first + 2 * (count - 1)
+        stretches = []
+        if count > 1:
+            before, after = slice(0, count - 1), slice(1, count)
+            stretches.append((slice(first, stop, 2), [(before, 0.75), (after, 0.25)]))
+            stretches.append((slice(first + 1, stop, 2), [(before, 0.25), (after, 0.75)]))
+        if start == 0:
+            stretches.append((slice(0, 1), [(slice(0, 1), 1.0)]))
+        if start + count == length:
+            stretches.append((slice(stop, stop + 1), [(slice(count - 1, count), 1.0)]))
+            stop += 1
+        origin = 2 * start + 1 - first
+        windows.append((slice(start, start + count), slice(origin, origin + stop), stretches))
     return windows
 
 
-def _stretches(count: int, has_start: bool, has_end: bool) -> list[Stretch]:
-    stretches = []
-    if count > 1:
-        before, after = slice(0, count - 1), slice(1, count)
-        stretches.append((slice(1, 2 * count - 1, 2), [(before, 0.75), (after, 0.25)]))
-        stretches.append((slice(2, 2 * count - 1, 2), [(before, 0.25), (after, 0.75)]))
-    if has_start:
-        stretches.append((slice(0, 1), [(slice(0, 1), 1.0)]))
-    if has_end:
-        stretches.append((slice(2 * count - 1, 2 * count), [(slice(count - 1, count), 1.0)]))
-    return stretches
-
-
-def _interpolate_window(
-    dst: Tensor, src: Tensor, face_window: Window, row_window: Window, columns: list[Stretch]
-) -> None:
-    src_faces, dst_faces, kept_faces, faces = face_window
-    src_rows, dst_rows, kept_rows, rows = row_window
-    window = src[:, src_faces, src_rows, :]
-    tile = nl.ndarray(window.shape, dtype=src.dtype, buffer=nl.sbuf)
-    nisa.dma_copy(dst=tile, src=window)
-
-    partitions, depth, height, width = window.shape
-    shape = (partitions, depth * dst.shape[1] // src.shape[1], 2 * height, 2 * width)
-    result = nl.ndarray(shape, dtype=src.dtype, buffer=nl.sbuf)
+def _double_window(dst: Tensor, src: Tensor, face_window: Window, row_window: Window) -> None:
+    src_faces, dst_faces, faces = face_window
+    src_rows, dst_rows, rows = row_window
+    _, _, columns = _windows(src.shape[3], src.shape[3] + 1)[0]
+    sources, outputs = src[:, src_faces, src_rows, :], dst[:, dst_faces, dst_rows, :]
+    tile = nl.ndarray(sources.shape, dtype=src.dtype, buffer=nl.sbuf)
+    nisa.dma_copy(dst=tile, src=sources)
+    result = nl.ndarray(outputs.shape, dtype=src.dtype, buffer=nl.sbuf)
     for face in faces:
         for row in rows:
             for column in columns:
                 _sum_taps(result[:, face[0], row[0], column[0]], tile, face, row, column)
-    nisa.dma_copy(dst=dst[:, dst_faces, dst_rows, :], src=result[:, kept_faces, kept_rows, :])
+    nisa.dma_copy(dst=outputs, src=result)
 
 
 def _sum_taps(dst: Tensor, tile: Tensor, face: Stretch, row: Stretch, column: Stretch) -> None:
@@ -123,12 +102,7 @@ def _sum_taps(dst: Tensor, tile: Tensor, face: Stretch, row: Stretch, column: St
             nisa.activation(dst=target, op=nl.copy, data=sources, scale=weight)
         else:
             nisa.scalar_tensor_tensor(
-                dst=target,
-                data=sources,
-                op0=nl.multiply,
-                operand0=weight,
-                op1=nl.add,
-                operand1=total,
+                target, data=sources, op0=nl.multiply, operand0=weight, op1=nl.add, operand1=total
             )
 
 
@@ -139,16 +113,12 @@ def average_pool(src: Tensor, size: int) -> Tensor:
     dst_height, dst_width = height // size, width // size
     dst = nl.ndarray((channels, dst_height, dst_width), dtype=src.dtype, buffer=nl.shared_hbm)
     step = max(1, POOL_TILE_BYTES // (size * width * itemsize(src.dtype)))
-    turn = 0
-    for first in range(0, channels, PARTITIONS):
-        batch = slice(first, min(first + PARTITIONS, channels))
-        for top in range(0, dst_height, step):
-            bottom = min(top + step, dst_height)
-            if _is_ours(turn):
-                _pool_tile(
-                    dst[batch, top:bottom, :], src[batch, top * size : bottom * size, :], size
-                )
-            turn += 1
+    batches, windows = intervals(0, channels, PARTITIONS), intervals(0, dst_height, step)
+    for turn in range(core_index(), len(batches) * len(windows), core_count()):
+        batch, rows = batches[turn // len(windows)], windows[turn % len(windows)]
+        outputs = dst[batch.start : batch.stop, rows.start : rows.stop, :]
+        sources = src[batch.start : batch.stop, rows.start * size : rows.stop * size, :]
+        _pool_tile(outputs, sources, size)
     return dst
 
 

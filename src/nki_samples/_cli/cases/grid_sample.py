@@ -107,9 +107,7 @@ def _beside_gathers(model: str, dtype: str, limit: float | None = None, last: bo
 
 
 def to_time() -> list[Case]:
-    digits = _bilinear("spatial transformer", "float32").but(targets=(TRN2_BOTH_CORES,))
-    encoder = _bilinear("an encoder's finest level", "float32").but(targets=(TRN2_BOTH_CORES,))
-    return [
+    cases = [
         _beside_gathers("deformable attention", "float32", 0.4),
         _beside_gathers("deformable attention", "bfloat16", 0.4),
         _beside_gathers("flow", "float32", 0.6),
@@ -119,5 +117,8 @@ def to_time() -> list[Case]:
         _beside_gathers("keypoints", "float32"),
         backward(_bilinear("deformable attention", "float32")).but(max_over_roofline=87),
         backward(_bilinear("flow", "float32")),
-        *(each for case in (digits, encoder) for each in (case, backward(case))),
     ]
+    for model in ("spatial transformer", "an encoder's finest level"):
+        case = _bilinear(model, "float32").but(targets=(TRN2_BOTH_CORES,))
+        cases += [case, backward(case)]
+    return cases

@@ -32,15 +32,12 @@ def _arrays(shape: Shape, dtype: str, count: int = 200) -> tuple[np.ndarray, ...
     return random(shape, dtype), _indices(shape[0], count), random((count, *shape[1:]), dtype, 1)
 
 
-def _update(*arrays: np.ndarray, op: str, unique_indices: bool = False) -> Case:
-    like = function("scatter_", lanes.scatter, *arrays, op=op)
-    return kernel("atomic_rmw", like, op=op, unique_indices=unique_indices)
-
-
-def _unique(dtype: str, op: str) -> Case:
-    indices = 299 - np.arange(308, dtype=np.int32)
-    arrays = random((300, 4), dtype), indices, random((308, 4), dtype, 1)
-    return _update(*arrays, op=op, unique_indices=True)
+def _update(op: str, shape: Shape, dtype: str, count: int = 200, unique: bool = False) -> Case:
+    table, indices, values = _arrays(shape, dtype, count)
+    if unique:
+        indices = len(table) - 1 - np.arange(count, dtype=np.int32)
+    like = function("scatter_", lanes.scatter, table, indices, values, op=op)
+    return kernel("atomic_rmw", like, op=op, unique_indices=unique)
 
 
 def _gather(*arrays: np.ndarray, fill_value: int = 0) -> Case:
@@ -74,22 +71,22 @@ def to_check() -> list[Case]:
     half = random((200, 4), "bfloat16")
     return [
         # A few tiles, all linked. A single column leaves one core idle.
-        _update(*_arrays((300, 48), "float32"), op="add"),
-        _update(*_arrays((300, 48), "bfloat16"), op="add"),
-        _update(*_arrays((50, 4, 3), "int32"), op="add"),
-        _update(*_arrays((50,), "float32", 20), op="add"),
+        _update("add", (300, 48), "float32"),
+        _update("add", (300, 48), "bfloat16"),
+        _update("add", (50, 4, 3), "int32"),
+        _update("add", (50,), "float32", 20),
         kernel("atomic_rmw_indirect_indices", copying),
         # Through sums in HBM.
-        _update(*_arrays((300, 48), "float32", 600), op="add"),
-        _update(*_arrays((301,), "float16", 600), op="add"),
+        _update("add", (300, 48), "float32", 600),
+        _update("add", (301,), "float16", 600),
         # In the order of the lanes.
-        _update(*_arrays((50, 4, 3), "int32", 300), op="set"),
-        _unique("bfloat16", "add"),
-        _unique("float32", "max"),
+        _update("set", (50, 4, 3), "int32", 300),
+        _update("add", (300, 4), "bfloat16", 308, unique=True),
+        _update("max", (300, 4), "float32", 308, unique=True),
         # Sorted. In the last, a row and a lane are too long for one key.
-        _update(*_arrays((50, 520), "bfloat16", 1600), op="add"),
-        _update(*_arrays((50, 4, 3), "bfloat16", 20), op="min"),
-        _update(*_arrays((520_000,), "float32", 4100), op="max"),
+        _update("add", (50, 520), "bfloat16", 1600),
+        _update("min", (50, 4, 3), "bfloat16", 20),
+        _update("max", (520_000,), "float32", 4100),
         _gather(random((50, 4), "float32"), _indices(50, 4100)),
         _gather(random((50, 48), "bfloat16"), _indices(50), fill_value=-1),
         _gather(random((50,), "float16"), _indices(50)),
