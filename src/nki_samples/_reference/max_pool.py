@@ -42,15 +42,15 @@ def max_pool_gradient(grad: np.ndarray, indices: np.ndarray, lengths: Sequence[i
 def _maxima(x: np.ndarray, windows: list[list[range]], return_indices: bool) -> Pooled:
     """The first of the greatest, or the last NaN. `windows` has those of each axis."""
     lengths, shape = x.shape[2:], (*x.shape[:2], *map(len, windows))
+    planes = x.reshape(*x.shape[:2], -1)
     maxima, indices = np.full(shape, -np.inf), np.zeros(shape, int)
     for output, window in zip(np.ndindex(shape[2:]), product(*windows), strict=True):
-        at: Any = (..., *output)
-        best, place = maxima[at], indices[at]  # views, across the planes
+        best, place = maxima[..., *output], indices[..., *output]  # views, across the planes
         taps = [tap for tap in product(*window) if min(tap) >= 0]
         place[...] = _index(taps[0], lengths)  # even if that lies past the end
         for tap in taps:
             if np.less(tap, lengths).all():
-                value = float64(x[..., *tap])
+                value = float64(planes[..., _index(tap, lengths)])
                 wins = (value > best) | np.isnan(value)
                 best[wins], place[wins] = value[wins], _index(tap, lengths)
     return (maxima, indices) if return_indices else maxima

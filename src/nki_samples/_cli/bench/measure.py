@@ -33,7 +33,7 @@ def measure(case: Case, target: Target, device: Device, with_baseline: bool = Tr
     chip_ns = time_ns if host_ns < _HOST_BOUND * time_ns else min(waited_ns, time_ns)
     baseline_ns = time_rival("the baseline", case.baseline)
     torch_ns = time_rival("torch", case.but(call=case.torch_call) if case.torch_call else None)
-    return Timing(case, target, time_ns, baseline_ns, None, host_ns, chip_ns, torch_ns)
+    return Timing(case, target, time_ns, baseline_ns, torch_ns, host_ns, chip_ns)
 
 
 def _time_ns(call: Call, device: Device) -> float:

@@ -16,17 +16,17 @@ if TYPE_CHECKING:  # A device never loads the emulator.
 
 @dataclass(frozen=True)
 class Timing:
-    """How long a case takes on a target. A modelled one has a report, a measured one the rest."""
+    """How long a case takes on a target. Only a modelled one has a report."""
 
     case: Case
     target: Target
     time_ns: float
     baseline_ns: float | None = None
-    report: "Report | None" = None
-    # The host queues calls while the chip runs earlier ones, so `time_ns` is the slower one's.
+    torch_ns: float | None = None
+    # A host queues calls while the chip runs earlier ones, so a measured time is the slower one's.
     host_ns: float = 0
     chip_ns: float = 0
-    torch_ns: float | None = None
+    report: "Report | None" = None
 
     @property
     def over_roofline(self) -> float:
@@ -40,4 +40,4 @@ def model(case: Case, target: Target, with_baseline: bool = True) -> Timing:
     if not report.launches:
         raise ValueError(f"a call must launch a kernel to be timed, got {case.name}")
     baseline_ns = model(case.baseline, target).time_ns if with_baseline and case.baseline else None
-    return Timing(case, target, report.time_ns, baseline_ns, report)
+    return Timing(case, target, report.time_ns, baseline_ns, report=report)
