@@ -10,8 +10,8 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import nki_samples
-from nki_samples._kernels.chip import SBUF_BYTES
 from nki_samples._kernels.rules import size_problem
+from nki_samples._operators.costs import SBUF_BYTES
 from nki_samples._runtime import nki
 from nki_samples._runtime.launch import launch
 from nki_samples.emulator import HazardWarning, profile

@@ -4,9 +4,9 @@ Each function states its preconditions and returns whether its claim holds. An e
 a division by zero, refutes it too.
 """
 
-from nki_samples._kernels.scatter.combine import split_int32
+from nki_samples._kernels.intervals import even_limit, share
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._kernels.scatter.tiles import tile_height
-from nki_samples._kernels.windows import ceil_div, even_limit, share
 
 
 def ceil_div_rounds_up(length: int, step: int) -> bool:
@@ -49,12 +49,3 @@ def a_tile_of_lanes_is_a_multiple_of_16_that_fits(lanes: int) -> bool:
     """
     height = tile_height(lanes)
     return height % 16 == 0 and min(lanes, 128) <= height <= 128
-
-
-def the_halves_of_an_int32_give_it_back(value: int) -> bool:
-    """
-    pre: -(2**31) <= value < 2**31
-    post: _
-    """
-    low, high = split_int32(value)
-    return 0 <= low < 65536 and 0 <= high < 65536 and low + 65536 * high == value % 2**32

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from nki_samples._kernels import avgpool, interpolate, spans
-from nki_samples._kernels.chip import SBUF_BYTES
 from nki_samples._kernels.spans import Span
+from nki_samples._operators.costs import SBUF_BYTES
 
 PSUM_BYTES = 16_384
 

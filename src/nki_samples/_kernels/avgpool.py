@@ -8,8 +8,8 @@ a power of two, which is exact, and the sums are multiplied by what then remains
 """
 
 from nki_samples._kernels.chip import PARTITIONS, check_data, core_count, itemsize
-from nki_samples._kernels.rules import check_integer
-from nki_samples._kernels.spans import Span, ceil_div, hbm_view, my_half, narrow, product, spread
+from nki_samples._kernels.rules import ceil_div, product
+from nki_samples._kernels.spans import Span, hbm_view, my_half, narrow, spread
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 TILE_SOURCES = 8192  # in one partition
@@ -19,7 +19,8 @@ MOST_TERMS = 256  # A longer float32 sum of equal terms would drift.
 @nki.jit
 def tensor_avgpool_kernel(in_tensor: Tensor, pool_size: int) -> Tensor:
     """(C, H, W) to (C, H // pool_size, W // pool_size), as `F.avg_pool2d(x, pool_size)`."""
-    check_integer("pool_size", pool_size)
+    is_int = isinstance(pool_size, int)
+    assert is_int, f"pool_size must be a Python int, as int() gives, got {pool_size}"
     assert pool_size >= 1, f"pool_size must be >= 1, got {pool_size}"
     check_data("in_tensor", in_tensor, 3)
     c, h, w = in_tensor.shape

@@ -26,11 +26,13 @@ def most_partitions(stride: int, itemsize: int) -> int:
 
 
 def is_float(dtype: object) -> bool:
-    return dtype == nl.float32 or dtype == nl.bfloat16 or dtype == nl.float16
+    return dtype in (nl.float32, nl.bfloat16, nl.float16)
 
 
 def itemsize(dtype: object) -> int:
-    return 2 if dtype == nl.bfloat16 or dtype == nl.float16 else 4  # NKI's dtypes do not say.
+    if dtype in (nl.float32, nl.int32, nl.uint32):  # NKI's dtypes do not say their size.
+        return 4
+    return 2 if dtype in (nl.bfloat16, nl.float16, nl.int16, nl.uint16) else 1
 
 
 def check_data(name: str, data: Tensor, rank: int) -> None:

@@ -10,8 +10,8 @@ The first and the last also copy their edge. A tile is some planes and a window 
 """
 
 from nki_samples._kernels.chip import PARTITIONS, check_data, core_count, itemsize
-from nki_samples._kernels.rules import check_integer, size_problem
-from nki_samples._kernels.spans import Span, ceil_div, hbm_view, my_half, narrow, product, spread
+from nki_samples._kernels.rules import ceil_div, product, size_problem
+from nki_samples._kernels.spans import Span, hbm_view, my_half, narrow, spread
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 TILE_SOURCES = 2048  # in one partition: half of PSUM
@@ -41,7 +41,8 @@ def interpolate_trilinear_2x_fwd(src_arr: Tensor, chunk_size: int | None = None)
 
 def check_arguments(src: Tensor, rank: int, chunk_size: int | None) -> None:
     if chunk_size != None:
-        check_integer("chunk_size", chunk_size)
+        is_int = isinstance(chunk_size, int)
+        assert is_int, f"chunk_size must be a Python int, as int() gives, got {chunk_size}"
         assert chunk_size >= 2, f"chunk_size must be >= 2, got {chunk_size}"
     check_data("src_arr", src, rank)
     problem = size_problem("result", src.shape + (2 ** (rank - 2),), itemsize(src.dtype))

@@ -1,4 +1,15 @@
-"""Rules that need no NKI. Kernels assert a `_problem` to be empty, and `functional` raises it."""
+"""Arithmetic and rules that need no NKI. Kernels assert a `_problem`; `functional` raises it."""
+
+
+def ceil_div(length: int, step: int) -> int:
+    return length // step + min(length % step, 1)
+
+
+def product(counts: list[int] | tuple[int, ...]) -> int:
+    total = 1
+    for count in counts:
+        total *= count
+    return total
 
 
 def size_problem(name: str, shape: tuple[int, ...], itemsize: int) -> str:
@@ -14,7 +25,3 @@ def size_problem(name: str, shape: tuple[int, ...], itemsize: int) -> str:
 
 def empty_axis_problem(name: str, shape: tuple[int, ...]) -> str:
     return f"{name} must have no empty axis, got shape {shape}" if 0 in shape else ""
-
-
-def check_integer(name: str, value: object) -> None:
-    assert isinstance(value, int), f"{name} must be a Python int, as int() gives, got {value}"

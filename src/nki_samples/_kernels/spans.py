@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nki_samples._kernels.chip import PARTITIONS, core_count, core_index, itemsize, most_partitions
+from nki_samples._kernels.rules import ceil_div, product
 from nki_samples._runtime.nki import Tensor, nl
 
 SHORTEST_RUN = 128  # DMA is slow in runs of fewer elements.
@@ -17,17 +18,6 @@ class Span(nl.NKIObject):
     overlap: int = 0  # how many elements it shares with the next span
     first_edge: bool = False  # whether it also has the special output at that end of the axis
     last_edge: bool = False
-
-
-def ceil_div(length: int, step: int) -> int:
-    return length // step + min(length % step, 1)
-
-
-def product(counts: list[int] | tuple[int, ...]) -> int:
-    total = 1
-    for count in counts:
-        total *= count
-    return total
 
 
 def narrow(spans: list[Span], axis: int, start: int, stop: int) -> list[Span]:
