@@ -12,7 +12,7 @@ import numpy as np
 
 from nki_samples._host.arrays import is_jax, is_tensor, namespace, off_the_cpu, to_numpy, to_tensor
 from nki_samples._runtime import tables
-from nki_samples._runtime.backend import CORE_COUNT, backend, core_count, needs_brackets, target
+from nki_samples._runtime.backend import CORE_COUNT, backend, fix_backend, needs_brackets, target
 
 # AWS's nki takes its target from the environment, which threads share.
 _environment_lock = threading.RLock()
@@ -79,7 +79,7 @@ def jax_is_on_device() -> bool:
     """Whether kernels join JAX's own graph. If not, they take only concrete arrays."""
     import jax
 
-    return backend() == "device" and jax.default_backend() != "cpu"
+    return fix_backend() == "device" and jax.default_backend() != "cpu"
 
 
 def _launch_in_torch(kernel: Any, args: Sequence[Any]) -> Any:
@@ -108,7 +108,7 @@ def _each(convert: Callable[[Any], Any], results: Any) -> Any:
 
 
 def _call(kernel: Any, args: Sequence[Any], device_type: str = "cpu") -> Any:
-    _, handle = _handle(kernel, core_count(), device_type == "neuron")
+    _, handle = _handle(kernel, target().cores, device_type == "neuron")
     if backend() == "emulator":
         return handle(*args)
     with _target_named():
