@@ -13,7 +13,7 @@ def apply(operator: Operator, *arguments: Any) -> Any:
         if is_tensor(arguments[position]):
             import nki_samples._frameworks.torch_binding as torch_binding
 
-            return torch_binding.call(operator.name, *arguments)
+            return torch_binding.apply(operator, *arguments)
         if is_jax(arguments[position]):
             import nki_samples._frameworks.jax_binding as jax_binding
 

@@ -15,9 +15,11 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from nki_samples._frameworks import rules
 from nki_samples._host.arrays import dtype_name, is_jax
 from nki_samples._host.observers import announce
-from nki_samples._operators.base import Call, Operator, Spec, as_tuple, saved_results
+from nki_samples._operators.base import Call, Operator, Spec, as_tuple
+from nki_samples._runtime.launch import jax_is_on_device
 
 
 @dataclass(frozen=True)
@@ -77,14 +79,8 @@ def _on_each_device(arrays: list[Any]) -> list[Any]:
     return [jnp.where(never, array, array) for array in arrays]
 
 
-def _on_device() -> bool:
-    from nki_samples._runtime.launch import jax_is_on_device  # which fixes the back end
-
-    return jax_is_on_device()
-
-
 def _run(*arrays: Any, bound: _Bound) -> Sequence[Any]:
-    if not bound.operator.reads_elements and _on_device():
+    if not bound.operator.reads_elements and jax_is_on_device():
         return _run_on_device(*arrays, bound=bound)
     devices = {each for a in arrays if is_jax(a) and a.committed for each in a.devices()}
     device = devices.pop() if len(devices) == 1 else None
@@ -98,7 +94,7 @@ def _run_on_device(*arrays: Any, bound: _Bound) -> Sequence[Any]:
 
 
 def _run_traced(*arrays: Any, bound: _Bound) -> Sequence[Any]:
-    if _on_device():
+    if jax_is_on_device():
         return bound.run(*arrays)
     results = [jax.ShapeDtypeStruct(r.shape, r.dtype) for r in _results(*arrays, bound=bound)]
     return jax.pure_callback(bound.run_on_host, tuple(results), *arrays)
@@ -120,13 +116,8 @@ def _results(*arrays: Any, bound: _Bound) -> list[Any]:
 
 
 def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, bound: _Bound) -> tuple[Any, Any]:
-    pairs = list(zip(arrays, axes, strict=True))
-    size = next(array.shape[axis] for array, axis in pairs if axis is not None)
-    leading = [
-        array[None] if axis is None else jnp.moveaxis(array, axis, 0) for array, axis in pairs
-    ]
     again = partial(apply, backward=bound.backward)
-    results = as_tuple(bound.operator.vmap(again, size, *bound.named(leading).values()))
+    results = as_tuple(rules.vmap(bound.operator, again, bound.named(arrays), axes))
     return results, [0] * len(results)
 
 
@@ -143,18 +134,9 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, bound: _Bound) -> tu
     }
     if given:
         named = bound.named(arrays)
-        saves = operator.saves(*named.values())
-        saved = {name: named[name] for name in operator.arrays if name in saves}
-        kept = saved_results(saves, results)
-        derivative = _Derivative(
-            bound,
-            specs=tuple(Spec(array.shape, array.dtype) for array in arrays),
-            saved=tuple(saved),
-            kept=tuple(each is not None for each in kept),
-            needs=tuple(given),
-            result=jax.typeof(results[0]),
-        )
-        known = [*saved.values(), *(each for each in kept if each is not None)]
+        known, saved = jax.tree.flatten(rules.to_save(operator, named, results))
+        specs = tuple(Spec(array.shape, array.dtype) for array in arrays)
+        derivative = _Derivative(bound, specs, tuple(given), saved, jax.typeof(results[0]))
         result_tangents[0] = _derivative.bind(*given.values(), *known, derivative=derivative)
     return results[:count], result_tangents[:count]
 
@@ -173,29 +155,23 @@ def _transpose(grads: Sequence[Any], *arrays: Any, bound: _Bound) -> list[Any]:
 
 @dataclass(frozen=True)
 class _Derivative:
-    """A call's derivative. Its operands are the tangents, the saved arrays, and any results."""
+    """A call's derivative. Its operands are a tangent for each of `needs`, and what was saved."""
 
     bound: _Bound
     specs: tuple[Spec, ...]
-    saved: tuple[str, ...]
-    kept: tuple[bool, ...]  # for each result
     needs: tuple[str, ...]
+    saved: Any  # the tree of what `rules.to_save` gave
     result: Any
 
     def call(self, operands: Sequence[Any]) -> Call:
-        known = operands[len(self.needs) :]
-        arguments = self.bound.named(self.specs) | dict(zip(self.saved, known, strict=False))
-        results = iter(known[len(self.saved) :])
-        return Call(arguments, [next(results) if kept else None for kept in self.kept], self.needs)
+        saved = self.saved.unflatten(operands[len(self.needs) :])
+        specs = self.bound.named(self.specs)
+        return rules.saved_call(self.bound.operator, specs, saved, self.needs)
 
 
 def _tangent(*operands: Any, derivative: _Derivative) -> Any:
-    operator = derivative.bound.operator
-    tangents = dict(zip(derivative.needs, operands, strict=False))
-    for name, spec in zip(operator.arrays, derivative.specs, strict=True):
-        if name not in tangents and jnp.issubdtype(spec.dtype, jnp.floating):
-            tangents[name] = jnp.zeros(*spec)
-    return operator.tangent(apply, derivative.call(operands), tangents)
+    given = dict(zip(derivative.needs, operands, strict=False))
+    return rules.tangent(derivative.bound.operator, apply, derivative.call(operands), given)
 
 
 def _gradient(grad: Any, *operands: Any, derivative: _Derivative) -> list[Any]:

@@ -7,24 +7,23 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from nki_samples._frameworks.torch_private import XLA
+from nki_samples._frameworks.torch_state import map_tensors
 from nki_samples._host.arrays import copy
 from nki_samples._operators.base import Array, Operator, Spec
 from nki_samples._operators.indexing.rows import SCATTER_IN_PLACE
 
-_FUNCTIONALIZE = torch._C.DispatchKey.Functionalize
-
 
 def functionalized(run: Callable[..., Any], *arguments: Any) -> Any:
     """Call `run` on ordinary XLA tensors. An operator gets bare ones, whose views are wrong."""
-    with torch._C._SetExcludeDispatchKeyGuard(_FUNCTIONALIZE, False):
-        if not torch._is_functional_tensor(torch.empty(0, device="xla")):
+    private, key = XLA.names, torch.DispatchKey.Functionalize
+    with private.excluding_key(key, False):
+        if not private.tensor_keys(torch.empty(0, device="xla")).has(key):
             return run(*arguments)  # XLA_DISABLE_FUNCTIONALIZATION=1 gives XLA views of its own.
-        results = run(*tree_map_only(Tensor, torch._to_functional_tensor, arguments))
-        tree_map_only(Tensor, torch._sync, results)
-        return tree_map_only(Tensor, torch._from_functional_tensor, results)
+        results = run(*map_tensors(private.to_functional, arguments))
+        # A clone, which costs XLA nothing, has any update that a view has yet to catch up with.
+        return map_tensors(lambda result: private.from_functional(result.clone()), results)
 
 
 class ScatterReturned(Operator):

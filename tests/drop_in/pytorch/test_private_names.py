@@ -1,4 +1,4 @@
-"""What a user is told when torch lacks one of the private names that `use_kernels` needs."""
+"""What a user is told when torch lacks one of the private names that we need."""
 
 import ast
 import re
@@ -7,18 +7,68 @@ import pytest
 
 from tests.support import ROOT
 
-FOLDER = ROOT / "src/nki_samples/_drop_in/pytorch"
+SOURCE = ROOT / "src/nki_samples"
+FILES = sorted([*SOURCE.glob("_drop_in/**/*.py"), *SOURCE.glob("_frameworks/*.py")])
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(SOURCE)))
 def test_one_file_holds_them_all(path):
     nodes = list(ast.walk(ast.parse(path.read_text())))
     dotted = [ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute)]
+    dotted += [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
     for node in nodes:
         if isinstance(node, ast.ImportFrom):
             dotted += [f"{node.module}.{alias.name}" for alias in node.names]
-    private = [name for name in dotted if re.match(r"torch\b.*\._[^_]", name)]
-    assert bool(private) == (path.name == "private.py"), private
+    private = [name for name in dotted if re.match(r"torch[\w.]*\._[^_]", name)]
+    assert bool(private) == (path.name == "torch_private.py"), private
+
+
+@pytest.mark.slow
+def test_eager_mode_needs_no_dynamo(machine):
+    program = """
+        import sys
+        sys.modules["torch._dynamo"] = None
+        import torch, nki_samples
+        x = torch.ones(2, 1, 4, 4, requires_grad=True)
+        model = torch.nn.Sequential(torch.nn.Upsample(8), torch.nn.MaxPool2d(2))
+        nki_samples.functional.avg_pool2d(x, 2).sum().backward()
+        with nki_samples.use_kernels(indexing=True) as calls:
+            model(x)[torch.tensor([1])].sum().backward()
+        print(x.grad.sum().item(), calls.taken.total())
+    """
+    assert machine.output(program) == "24.0 6"
+
+
+@pytest.mark.slow
+def test_dynamo_may_first_meet_us_after_a_graph_break(machine):
+    """In a backward pass of eager code, and in an operator that no function mode sees."""
+    program = """
+        import torch, nki_samples
+        graphs, x = [], torch.ones(1, 1, 4, 4, requires_grad=True)
+        compiled = torch.compile(backend=lambda graph, _: graphs.append(graph.code) or graph)
+        loss = nki_samples.functional.avg_pool2d(x, 2).sum()
+        compiled(lambda: loss.backward())()
+        scripted = torch.jit.trace(torch.nn.AvgPool2d(2), x)
+        untraced = torch.compiler.disable(lambda: scripted(x), recursive=False)
+        with nki_samples.use_kernels() as calls:
+            result = compiled(lambda: untraced())()
+        print(x.grad.sum().item(), result.sum().item(), calls, len(graphs))
+    """
+    assert machine.output(program) == "4.0 4.0 avg_pool2d: 1 taken 1"
+
+
+@pytest.mark.slow
+def test_without_a_name_of_the_shortcuts_only_time_is_lost(machine):
+    program = """
+        import warnings, torch, torch._dynamo, nki_samples
+        del torch.autograd._profiler_enabled
+        with warnings.catch_warnings(record=True) as caught:
+            print(nki_samples.functional.avg_pool2d(torch.ones(1, 1, 2, 2), 2).item())
+        print(*[each.message for each in caught])
+    """
+    result, message = machine.output(program).splitlines()
+    assert result == "1.0" and "_profiler_enabled" in message
+    assert message.startswith("nki_samples cannot skip PyTorch's dispatcher with torch")
 
 
 @pytest.mark.slow

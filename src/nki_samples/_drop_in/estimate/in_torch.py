@@ -1,6 +1,5 @@
 """Notes the calls that `use_kernels(indexing=True)` takes, and the module that makes each."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -10,7 +9,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from nki_samples._drop_in.estimate.notes import Notes
 from nki_samples._drop_in.pytorch.block import taking_calls
-from nki_samples._drop_in.pytorch.tensors import Options
+from nki_samples._drop_in.pytorch.eager import Options
 
 
 @contextmanager
@@ -27,8 +26,8 @@ def noting(notes: Notes) -> Iterator[None]:
         notes.modules.pop()
 
     with ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:  # A compiled model would hide its calls and modules.
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        # A compiled model would hide its calls and modules.
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(register_module_forward_pre_hook(enter))
         stack.enter_context(register_module_forward_hook(leave, always_call=True))
         # On a device, autograd's own thread would not be observed.

@@ -6,14 +6,16 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
+from unittest.mock import patch
 
 from nki_samples import torch_ops  # noqa: F401
 from nki_samples._drop_in.calls import Calls
-from nki_samples._drop_in.pytorch import overrides, private, traced
-from nki_samples._drop_in.pytorch.eager import EagerMode, innermost_block
-from nki_samples._drop_in.pytorch.functions import MODES
-from nki_samples._drop_in.pytorch.tensors import Options
+from nki_samples._drop_in.pytorch import overrides
+from nki_samples._drop_in.pytorch.eager import EagerMode, Options, innermost_block, open_block
+from nki_samples._drop_in.pytorch.functions import function_mode
+from nki_samples._frameworks.torch_private import EAGER
 from nki_samples._runtime.backend import backend
 from nki_samples.functional._arguments import flag
 
@@ -51,8 +53,8 @@ def use_kernels(*, assume_finite: bool = False, indexing: bool = False) -> Itera
 def taking_calls(calls: Calls, options: Options) -> Iterator[None]:
     """The block itself, which tells `calls` what it does."""
     block = EagerMode(calls, options)
-    with _overrides(), block, MODES[options], ExitStack() as stack:
-        stack.callback(traced.open_block.reset, traced.open_block.set(block))
+    with _overrides(), block, function_mode(options), ExitStack() as stack:
+        stack.callback(open_block.reset, open_block.set(block))
         yield
 
 
@@ -77,23 +79,21 @@ def _install() -> None:
     # A library's overrides end with the last reference to it.
     _installed.callback([overrides.pooling()].clear)
     # AWS's torch-neuronx 2.9 puts a Python function in the place of this builtin, which calls XLA.
-    if inspect.isfunction(getattr(*private.NEAREST)):
-        _wrap(*private.NEAREST, overrides.nearest)
-    _wrap(*private.RUN_BACKWARD, _run_backward)
-    _wrap(*private.CHECKPOINT, _checkpoint)
+    if inspect.isfunction(resolve_name(EAGER.paths["nearest"])):
+        _wrap(EAGER.paths["nearest"], overrides.nearest)
+    _wrap(EAGER.paths["run_backward"], _run_backward)
+    _wrap(EAGER.paths["checkpoint"], _checkpoint)
 
 
-def _wrap(module: Any, name: str, ours: Callable[..., Any]) -> None:
-    """Replace a module's function with `ours`, which gets the original first."""
-    theirs = getattr(module, name)
-    setattr(module, name, partial(ours, theirs))
-    _installed.callback(setattr, module, name, theirs)
+def _wrap(path: str, ours: Callable[..., Any]) -> None:
+    """Replace a function of torch's with `ours`, which gets the original first."""
+    _installed.enter_context(patch(path, partial(ours, resolve_name(path))))
 
 
 def _run_backward(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A function mode is off during `backward()`, where a checkpoint repeats its forward pass."""
     block = innermost_block()
-    with MODES[block.options] if block else nullcontext():
+    with function_mode(block.options) if block else nullcontext():
         return theirs(*args, **kwargs)
 
 

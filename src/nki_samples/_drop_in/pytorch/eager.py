@@ -8,58 +8,68 @@ import inspect
 import logging
 import re
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from nki_samples._drop_in.calls import Calls
-from nki_samples._drop_in.pytorch import indexing, names, private, spatial, tensors
-from nki_samples._drop_in.pytorch.tensors import Options, map_tensors, tensors_in
+from nki_samples._drop_in.pytorch import indexing, spatial, tensors
+from nki_samples._drop_in.pytorch.names import Listing, listing
 from nki_samples._frameworks import xla
+from nki_samples._frameworks.torch_private import EAGER, RUNS_GRAPHS
+from nki_samples._frameworks.torch_state import map_tensors, never_traced, tensors_in
+from nki_samples._host.arrays import is_traced
 from nki_samples._operators.cache import cached_call
+
+private = EAGER.names
+_DispatchMode: Any = private.DispatchMode
 
 _log = logging.getLogger("nki_samples")
 
-_INTERNAL = private.RUNS_GRAPHS, "nki_samples.functional", "nki_samples._operators"
-_PASSING_ON = "torch.", __name__, f"{__package__}.functions"
+_INTERNAL = RUNS_GRAPHS, "nki_samples.functional", "nki_samples._operators"
+_PASSING_ON = "torch.", __name__, never_traced.__module__, f"{__package__}.functions"
 
 
-class EagerMode(private.TorchDispatchMode):
-    supports_higher_order_operators = True  # `torch.cond` and the like pass through.
+class Options(NamedTuple):
+    """The keywords of `use_kernels`."""
+
+    assume_finite: bool = False
+    indexing: bool = False
+
+
+class Block:
+    """What an open block does with an ATen operator."""
 
     def __init__(self, calls: Calls, options: Options) -> None:
         super().__init__()
         self.calls, self.options = calls, options
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Otherwise `torch.compile` gives up on every function that it meets in the block."""
-        return True
-
-    @torch.compiler.disable
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    @never_traced
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with private.without_function_modes():  # which have had their turn
-            if not (name := _name_if_listed(func)) or _is_internal():
+            if not (listed := _listing_of(func)) or _is_internal():
                 return func(*args, **kwargs)
             # It is too late to change the graph of a trace. `types` is empty for plain tensors.
-            if (types or torch.compiler.is_compiling()) and tensors.are_traced(args):
+            if (types or torch.compiler.is_compiling()) and any(map(is_traced, tensors_in(args))):
                 return func(*args, **kwargs)
-            if reason := names.why_left(name, self.options.indexing):
-                self.leave(self._cause(name), reason)
-                return func(*args, **kwargs)
-            ours = partial(self._run, func, name, args, kwargs)
-            return self.attempt(self._cause(name), ours, func, args, kwargs)
+            if listed.is_indexing and not self.options.indexing:
+                self.leave(_cause(listed), tensors.NOT_ASKED)
+            elif listed.name in indexing.OURS or spatial.find(_name(func)):
+                ours = partial(self._run, func, listed, args, kwargs)
+                return self.attempt(_cause(listed), ours, func, args, kwargs)
+            else:
+                self.leave(_cause(listed), tensors.NO_KERNEL)
+            return func(*args, **kwargs)
 
     def attempt(
         self, name: str, ours: Callable[[], Any], theirs: Any, args: Any, kwargs: dict[str, Any]
     ) -> Any:
         """The results of `ours` or, where that refuses the call, those of PyTorch's function."""
-        given = tensors_in((*args, *kwargs.values()))
+        given = tensors_in(args, *kwargs.values())
         try:
             tensors.check_tensors(given, kwargs, self.calls.takes_host_arrays)
             if torch.jit.trace.__module__ in _callers():  # Its tracer hides from what runs below.
@@ -81,29 +91,34 @@ class EagerMode(private.TorchDispatchMode):
     def leave(self, name: str, reason: str) -> None:
         self.calls.leave(name, reason, expected=reason in tensors.EXPECTED)
 
-    def _run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _run(self, func: Any, listed: Listing, args: Any, kwargs: dict[str, Any]) -> Any:
         def run(*args: Any) -> Any:
-            if operator := spatial.find(name):
-                return operator.run(private.by_name(func, args), self.options.assume_finite)
-            return _index(func, name, args, kwargs)
+            if operator := spatial.find(_name(func)):
+                return spatial.run(operator, func, args, self.options.assume_finite)
+            return _index(func, listed, args, kwargs)
 
         # Autograd has already seen the call, and must not see ours.
         detached = map_tensors(Tensor.detach, args)
         results = xla.functionalized(run, *detached) if args[0].is_xla else run(*detached)
         if _log.isEnabledFor(logging.DEBUG):
-            shapes = [str(tuple(each.shape)) for each in tensors_in([results])]
+            shapes = [str(tuple(each.shape)) for each in tensors_in(results)]
             _log.debug("%s: %s -> %s", func, tuple(args[0].shape), ", ".join(shapes))
-        return args[0] if name.endswith("_") else results
+        return args[0] if listed.in_place else results
 
-    @staticmethod
-    def _cause(name: str) -> str:
-        """Many gradients are made of indexing, which is then listed under the forward operator."""
-        node = private.running_node()
-        # With gradients enabled, a checkpoint may be repeating its forward pass.
-        if node and names.is_indexing(name) and not torch.is_grad_enabled():
-            if forward := re.fullmatch(r"(\w+)Backward\d", node.name()):
-                return re.sub("(?<=[a-z])(?=[A-Z])", "_", forward[1]).lower() + " backward"
-        return names.listed(name)
+
+class EagerMode(Block, _DispatchMode):
+    """It only inherits `__torch_dispatch__`. For one of its own, newer torch would load Dynamo."""
+
+    supports_higher_order_operators = True  # `torch.cond` and the like pass through.
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise `torch.compile` gives up on every function that it meets in the block."""
+        return True
+
+
+#: This thread's open block, which is known here even while a compiler sets dispatch modes aside.
+open_block: ContextVar[EagerMode | None] = ContextVar("open_block", default=None)
 
 
 def innermost_block() -> EagerMode | None:
@@ -112,10 +127,23 @@ def innermost_block() -> EagerMode | None:
     return next((mode for mode in modes if isinstance(mode, EagerMode)), None)
 
 
+def _name(func: Any) -> str:
+    return func.__name__.partition(".")[0]
+
+
 @cache
-def _name_if_listed(func: Any) -> str | None:
-    name = func.__name__.partition(".")[0]
-    return name if func.namespace == "aten" and names.listed(name) else None
+def _listing_of(func: Any) -> Listing | None:
+    return listing(_name(func)) if func.namespace == "aten" else None
+
+
+def _cause(listed: Listing) -> str:
+    """Many gradients are made of indexing, which is then listed under the forward operator."""
+    node = private.running_node()
+    # With gradients enabled, a checkpoint may be repeating its forward pass.
+    if node and listed.is_indexing and not torch.is_grad_enabled():
+        if forward := re.fullmatch(r"(\w+)Backward\d", node.name()):
+            return re.sub("(?<=[a-z])(?=[A-Z])", "_", forward[1]).lower() + " backward"
+    return listed.name
 
 
 def _is_internal() -> bool:
@@ -135,11 +163,11 @@ def _callers() -> Iterator[str]:
         yield frame.f_globals.get("__name__", "")
 
 
-def _index(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
-    ours, in_place = indexing.OURS[names.stem(name)], name.endswith("_")
-    indexing.check(args, kwargs, in_place)
+def _index(func: Any, listed: Listing, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    ours = indexing.OURS[listed.name]
+    indexing.check(args, kwargs, listed.in_place)
     order = _order_of_result(args, *func.__name__.split("."), **kwargs)
-    if in_place:
+    if listed.in_place:
         return indexing.update(ours, *args, **kwargs)
     return tensors.laid_out(ours(*args, **kwargs), order)
 

@@ -7,8 +7,8 @@ is the slower of the two, away from the functions that cannot concern it.
 import re
 from contextlib import nullcontext
 from functools import cache, lru_cache, partial
-from itertools import product
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -17,9 +17,16 @@ from torch.overrides import TorchFunctionMode
 
 from nki_samples import functional
 from nki_samples._drop_in.calls import Calls
-from nki_samples._drop_in.pytorch import indexing, private, subscripts, tensors, traced
-from nki_samples._drop_in.pytorch.eager import EagerMode, innermost_block
-from nki_samples._drop_in.pytorch.tensors import Options
+from nki_samples._drop_in.pytorch import indexing, subscripts, tensors
+from nki_samples._drop_in.pytorch.eager import (
+    EagerMode,
+    Options,
+    innermost_block,
+    open_block,
+    private,
+)
+from nki_samples._frameworks.torch_private import COMPILERS
+from nki_samples._frameworks.torch_state import never_traced
 
 # Found in the name of each function of torch's that may call an operator that we list.
 _CONCERNS_US = re.compile(
@@ -32,45 +39,49 @@ class FunctionMode(TorchFunctionMode):
     def __init__(self, options: Options) -> None:
         self.assume_finite, self.indexing = options
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        compiling = torch.compiler.is_compiling()
-        if compiling and _can_trace():
-            return traced.call(self, func, types, args, kwargs)
-        route = None if compiling else _route(func)
-        return route(func, args, kwargs) if route else func(*args, **kwargs)
+        if torch.compiler.is_compiling():
+            from nki_samples._frameworks.dynamo import once
+
+            if once(_prepare_compilers):
+                from nki_samples._drop_in.pytorch import traced
+
+                return traced.call(self, func, types, args, kwargs)
+        elif getattr(func, "__name__", None) != "__get__":  # which reads `shape` and the like
+            route = _seen if _concerns_us(func) else _unseen
+            return route(func, args, kwargs)
+        return func(*args, **kwargs)
 
 
-# `torch.compile` keeps a graph for each set of function modes, so all blocks share these.
-MODES = {each: FunctionMode(each) for each in map(Options._make, product((False, True), repeat=2))}
+#: `torch.compile` keeps a graph for each set of function modes, so blocks share them.
+function_mode = cache(FunctionMode)
 
 
-@torch.compiler.assume_constant_result
-def _can_trace() -> bool:
-    """Whether this torch has what tracing needs. Dynamo runs this, and does not trace it."""
-    return _load_compiler()
-
-
-@cache
-def _load_compiler() -> bool:
-    def in_a_dispatch_mode(build_guards: Any, *args: Any, **kwargs: Any) -> Any:
-        block = traced.open_block.get()
-        with EagerMode(Calls("PyTorch"), block.options) if block else nullcontext():
-            return build_guards(*args, **kwargs)
-
+def _prepare_compilers() -> bool:
+    """Whether this torch has what tracing needs."""
+    if not (compiler := COMPILERS.names_or_warn()):
+        return False
     # After a graph break Dynamo would compile these, once for each function that they are given.
-    return private.load_compiler([FunctionMode.__torch_function__, _unseen], in_a_dispatch_mode)
+    # It must still trace the first with a model, and `never_traced` would slow the second.
+    compiler.skip_code(FunctionMode.__torch_function__.__code__)
+    compiler.skip_code(_unseen.__code__)
+    if "build_guards" in COMPILERS.paths:
+        patch(COMPILERS.paths["build_guards"], _build_guards).start()
+    return True
+
+
+def _build_guards(*args: Any, **kwargs: Any) -> Any:
+    """torch 2.9 builds guards outside dispatch modes and checks them inside, so none would hold."""
+    block = open_block.get()
+    with EagerMode(Calls("PyTorch"), block.options) if block else nullcontext():
+        return COMPILERS.names.build_guards(*args, **kwargs)
 
 
 @lru_cache(4096)
-def _route(func: Any) -> Any:
-    if getattr(func, "__name__", None) == "__get__":  # an attribute, such as `shape`
-        return None
+def _concerns_us(func: Any) -> bool:
     module = getattr(func, "__module__", None) or "torch"  # A method in C names none.
-    foreign = module.partition(".")[0] != "torch"
-    return _seen if foreign or _CONCERNS_US.search(func.__name__) else _unseen
+    return module.partition(".")[0] != "torch" or bool(_CONCERNS_US.search(func.__name__))
 
 
 def _unseen(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -84,7 +95,7 @@ def _unseen(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         private.push_dispatch_mode(block)
 
 
-@torch.compiler.disable
+@never_traced
 def _seen(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Leave a call to the dispatch mode, unless it can be taken only above autograd."""
     if subscripts.is_basic_call(func, args):

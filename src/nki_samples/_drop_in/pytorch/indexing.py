@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from nki_samples import functional
-from nki_samples._drop_in.pytorch.tensors import MASK, are_transformed, has_mask, learns, tensors_in
+from nki_samples._drop_in.pytorch.tensors import MASK, are_transformed, is_mask
 from nki_samples._frameworks import apply, can_raise
+from nki_samples._frameworks.torch_state import learns, tensors_in
 from nki_samples._operators.base import Call, Spec
 from nki_samples._operators.indexing.elementwise import SCALE
 from nki_samples._operators.indexing.embedding import EMBEDDING
@@ -98,7 +99,7 @@ def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, *flags: bo
     return functional.embedding(indices, weight, padding_row, None, 2.0, *flags)
 
 
-def embedding_dense_backward(grad: Tensor, indices: Tensor, count: int, *options: Any) -> Tensor:
+def _embedding_backward(grad: Tensor, indices: Tensor, count: int, *options: Any) -> Tensor:
     rows, table = indices.flatten().int(), Spec((count, grad.shape[-1]), grad.dtype)
     call = Call(EMBEDDING.named((table, rows, *options)), (), ["table"])
     return EMBEDDING.gradient(apply, call, grad.reshape(len(rows), table.shape[1]))["table"]
@@ -107,22 +108,23 @@ def embedding_dense_backward(grad: Tensor, indices: Tensor, count: int, *options
 def embedding_bag(*args: Any, **kwargs: Any) -> Tensor:
     """With the parameters of `F.embedding_bag`."""
     given = inspect.signature(functional.embedding_bag).bind(*args, **kwargs).arguments
-    if given.get(
-        "scale_grad_by_freq"
-    ):  # PyTorch counts otherwise than its manual, which we follow.
+    # PyTorch counts otherwise than its manual, which we follow.
+    if given.get("scale_grad_by_freq"):
         raise ValueError("scale_grad_by_freq must be False, got True")
     return functional.embedding_bag(**given)
 
 
 _ALL: list[Callable[..., Any]] = [index, index_put, index_copy, index_fill, index_add, gather]
 _ALL += [functional.index_select, functional.take_along_dim, scatter, scatter_add, scatter_reduce]
-OURS = {each.__name__: each for each in (*_ALL, embedding, embedding_dense_backward)}
+OURS = {each.__name__: each for each in (*_ALL, embedding)}
+OURS["embedding backward"] = _embedding_backward
 
 
 def check(args: Sequence[Any], kwargs: dict[str, Any], in_place: bool) -> None:
     """Refuse what cannot be tried on tensors without elements, and what PyTorch must judge."""
     arguments = (*args, *kwargs.values())
-    if has_mask(each for each in arguments if isinstance(each, (list, tuple))):
+    index_lists = [each for each in arguments if isinstance(each, (list, tuple))]
+    if any(map(is_mask, tensors_in(index_lists))):
         raise TypeError(MASK)
     input, *others = map(torch.func.debug_unwrap, tensors_in(arguments))
     if any(each.dtype == torch.float64 for each in (input, *others)):
@@ -137,7 +139,7 @@ def check(args: Sequence[Any], kwargs: dict[str, Any], in_place: bool) -> None:
 
 def update(ours: Callable[..., Tensor], input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """The in-place form of `ours`. Where it can, that costs nothing for the rows that it leaves."""
-    tensors = tensors_in((input, *args, *kwargs.values()))
+    tensors = tensors_in(input, args, *kwargs.values())
     if learns(tensors):  # A gradient may need the old values.
         return input.copy_(ours(input.clone(), *args, **kwargs))
     in_place = input.is_contiguous() and not are_transformed(tensors)

@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
-from nki_samples._drop_in.pytorch import private
 from nki_samples._drop_in.pytorch.eager import innermost_block
 from nki_samples._drop_in.pytorch.tensors import laid_out, order_like
+from nki_samples._frameworks.torch_state import has_tangent, learns, never_traced
 
 _AUTOGRAD_KEYS = ("AutogradCPU", "AutogradXLA", "AutogradPrivateUse1", "AutogradMeta")
 
@@ -30,20 +29,20 @@ def nearest(theirs: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _override(library: torch.library.Library, name: str, ours: Callable[..., Any]) -> None:
-    """Inside a block, try `ours` above autograd. Where it returns None, PyTorch carries on."""
-
-    @torch.compiler.disable
-    def kernel(theirs: Any, keys: Any, *args: Any) -> Any:
-        result = ours(*args) if innermost_block() else None
-        return theirs.call_boxed(keys, *args) if result is None else result
-
     for key in _AUTOGRAD_KEYS:
         theirs = torch.library.get_kernel(f"aten::{name}", key)
         with warnings.catch_warnings(action="ignore"):  # that torch-xla had a kernel there
-            library.impl(name, partial(kernel, theirs), key, with_keyset=True)
+            library.impl(name, partial(_kernel, ours, theirs), key, with_keyset=True)
 
 
-def _global_pool(dims: int, input: Tensor, output_size: list[int]) -> Tensor | None:
+@never_traced
+def _kernel(ours: Callable[..., Any], theirs: Any, keys: Any, *args: Any) -> Any:
+    """Inside a block, try `ours` above autograd. Where it returns None, PyTorch carries on."""
+    result = ours(keys, *args) if innermost_block() else None
+    return theirs.call_boxed(keys, *args) if result is None else result
+
+
+def _global_pool(dims: int, _: Any, input: Tensor, output_size: list[int]) -> Tensor | None:
     """PyTorch would turn adaptive pooling to size 1 into a `mean` like any other."""
     if output_size != [1] * dims or input.ndim - dims not in (1, 2) or not input.numel():
         return None
@@ -51,11 +50,11 @@ def _global_pool(dims: int, input: Tensor, output_size: list[int]) -> Tensor | N
     return laid_out(result, order_like(input) if input.ndim == dims + 2 else None)
 
 
-def _max_pool(dims: int, input: Tensor, *window: Any) -> Tensor | None:
+def _max_pool(dims: int, keys: Any, input: Tensor, *window: Any) -> Tensor | None:
     """PyTorch would find indices that nothing needs, and torch-xla would use its own operator."""
     if type(input) not in (Tensor, torch.nn.Parameter):
         return None
-    if input.requires_grad and torch.is_grad_enabled() or unpack_dual(input).tangent is not None:
+    if learns([input]) or has_tangent(input):
         return getattr(torch.ops.aten, f"max_pool{dims}d_with_indices")(input, *window)[0]
-    with private.below_autograd():
-        return getattr(torch.ops.aten, f"max_pool{dims}d")(input, *window)
+    operator = getattr(torch.ops.aten, f"max_pool{dims}d").default
+    return operator.redispatch(keys.remove(torch.DispatchKey.AutogradFunctionality), input, *window)

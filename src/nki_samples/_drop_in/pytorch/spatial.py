@@ -6,6 +6,8 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+from torch.fx.operator_schemas import get_signature_for_torch_op
 
 from nki_samples._drop_in.pytorch.tensors import check_not_uint8, laid_out, order_like
 from nki_samples._frameworks import apply
@@ -28,8 +30,6 @@ _NAME = re.compile(
     r"(?:(?P<dims>[123])d)?(?P<variant>_aa|_with_indices)?(?P<backward>_backward)?"
 )
 
-Named = dict[str, Any]
-
 
 class Spatial(NamedTuple):
     """The parts of an ATen operator's name."""
@@ -40,6 +40,10 @@ class Spatial(NamedTuple):
     backward: bool
 
     @property
+    def is_adaptive(self) -> bool:
+        return self.stem.startswith("adaptive")
+
+    @property
     def name(self) -> str:
         """As `torch.nn.functional` has it."""
         if self.stem.endswith("pool"):
@@ -47,14 +51,6 @@ class Spatial(NamedTuple):
         else:
             forward = "grid_sample" if self.stem == "grid_sampler" else "interpolate"
         return f"{forward} backward" if self.backward else forward
-
-    def run(self, named: Named, assume_finite: bool) -> Any:
-        """Check a call as `functional` would, and make it."""
-        if self.stem == "grid_sampler":
-            return _grid_sample(self, named)
-        if self.stem.endswith("max_pool"):
-            return _max_pool(self, named, assume_finite)
-        return _resample(self, named, assume_finite)
 
 
 @cache
@@ -65,69 +61,81 @@ def find(aten_name: str) -> Spatial | None:
     return None
 
 
-def _grid_sample(operator: Spatial, named: Named) -> Any:
-    mode = dict(enumerate(MODES)).get(named["interpolation_mode"])
-    padding = dict(enumerate(PADDING_MODES)).get(named["padding_mode"])
-    input, grid = named["input"], named["grid"]
+def run(operator: Spatial, func: Any, args: Any, assume_finite: bool) -> Any:
+    """Check a call of the ATen operator `func` as `functional` would, and make it."""
+    defaults = _defaults(func)
+    named = defaults | dict(zip(defaults, args, strict=False))
+    # A backward operator takes this beside the arguments of the forward one.
+    grad = named.pop("grad_output", None)
+    if operator.stem == "grid_sampler":
+        return _grid_sample(grad, **named)
+    if operator.stem.startswith("upsample"):
+        return _upsample(operator, grad, assume_finite, named)
+    if operator.is_adaptive and grad is not None:
+        named["output_size"] = grad.shape[-operator.dims :]
+    pool = _max_pool if operator.stem.endswith("max_pool") else _average_pool
+    return pool(operator, grad, assume_finite, **named)
+
+
+@cache
+def _defaults(func: Any) -> dict[str, Any]:
+    signatures: Any = get_signature_for_torch_op(func)
+    return {name: parameter.default for name, parameter in signatures[0].parameters.items()}
+
+
+def _grid_sample(grad: Tensor | None, input: Tensor, grid: Tensor, **named: Any) -> Any:
     if grid.dtype != input.dtype:  # which only `functional` takes
         raise TypeError(f"grid must be {input.dtype}, as input is, got {grid.dtype}")
+    mode = dict(enumerate(MODES)).get(named["interpolation_mode"])
+    padding = dict(enumerate(PADDING_MODES)).get(named["padding_mode"])
     fields = sampling(input, grid, mode, padding, named["align_corners"])
-    if not operator.backward:
+    if grad is None:
         return apply(sample.GRID_SAMPLE, input, grid, *fields)
     needs = list(compress(("input", "grid"), named["output_mask"]))
-    grads = sample.gradients(apply, named["grad_output"], input, grid, fields, needs)
+    grads = sample.gradients(apply, grad, input, grid, fields, needs)
     # PyTorch's `vmap` counts on a gradient for the grid, wanted or not.
     return grads.get("input"), grads["grid"] if "grid" in grads else torch.zeros_like(grid)
 
 
-def _max_pool(operator: Spatial, named: Named, assume_finite: bool) -> Any:
-    input, adaptive = named["self"], operator.stem == "adaptive_max_pool"
-    if adaptive:
-        fields = adaptive_max_pooling(input, operator.dims, _output_size(operator, named))
-    else:
-        keys = "kernel_size", "stride", "padding", "dilation", "ceil_mode"
-        fields = max_pooling(input, operator.dims, *(named[key] for key in keys))
+def _max_pool(
+    operator: Spatial, grad: Tensor | None, assume_finite: bool, input: Tensor, **named: Any
+) -> Any:
+    indices = named.pop("indices", None)
+    describe = adaptive_max_pooling if operator.is_adaptive else max_pooling
+    fields = describe(input, operator.dims, **named)
     order = order_like(input) if input.ndim == operator.dims + 2 else None
-    if operator.dims == 3 and adaptive:
+    if operator.dims == 3 and operator.is_adaptive:
         order = None
     elif operator.dims == 3 and not input.is_contiguous() and input.ndim == 4:
         # One volume on its own keeps its channels last too.
         order = [1, 2, 3, 0] if input.movedim(0, -1).is_contiguous() else None
 
-    if operator.backward:
-        grad, indices = named["grad_output"], named["indices"].int()
-        return laid_out(apply(MAX_POOL_GRADIENT, grad, indices, *fields), order)
-    if not (adaptive or operator.variant):
+    if grad is not None:
+        return laid_out(apply(MAX_POOL_GRADIENT, grad, indices.int(), *fields), order)
+    if not (operator.is_adaptive or operator.variant):
         return laid_out(apply(MAX_POOL, input, *fields, assume_finite), order)
     values, indices = apply(MAX_POOL_WITH_INDICES, input, *fields, assume_finite)
     return laid_out(values, order), laid_out(indices.long(), order)
 
 
-def _resample(operator: Spatial, named: Named, assume_finite: bool) -> Any:
-    tensor = next(iter(named.values()))
-    check_not_uint8(tensor)
-    operation = _operation(operator, named)._replace(assume_finite=assume_finite)
-    fields = operation.gradient() if operator.backward else operation
+def _average_pool(
+    operator: Spatial, grad: Tensor | None, assume_finite: bool, input: Tensor, **named: Any
+) -> Tensor:
+    describe = adaptive_pooling if operator.is_adaptive else pooling
+    operation = describe(input, operator.dims, **named, assume_finite=assume_finite)
     # PyTorch's 3-D average pooling does not keep the input's layout.
-    pools_volumes = operator.stem.endswith("pool") and operator.dims == 3
-    order = None if pools_volumes else order_like(named.get("self", tensor))
-    return laid_out(apply(RESAMPLE, tensor, *fields), order)
+    order = None if operator.dims == 3 else order_like(input)
+    return laid_out(_resample(operation, input, grad), order)
 
 
-def _operation(operator: Spatial, named: Named) -> Operation:
-    """The forward operation of an ATen call, whether that is the forward or the backward one."""
-    if "input_size" in named:
-        input = torch.empty(named["input_size"], dtype=named["grad_output"].dtype, device="meta")
+def _upsample(
+    operator: Spatial, grad: Tensor | None, assume_finite: bool, named: dict[str, Any]
+) -> Tensor:
+    if grad is None:
+        input = named["input"]
     else:
-        input = named["self"] if "self" in named else named["input"]
-
-    if operator.stem == "adaptive_avg_pool":
-        return adaptive_pooling(input, operator.dims, _output_size(operator, named))
-    if operator.stem == "avg_pool":
-        window = [named[key] for key in ("kernel_size", "stride", "padding")]
-        options = [named.get(key) for key in ("ceil_mode", "count_include_pad", "divisor_override")]
-        return pooling(input, operator.dims, *window, *options)
-
+        input = torch.empty(named["input_size"], dtype=grad.dtype, device="meta")
+    check_not_uint8(input)
     operation = interpolation(
         input,
         size=named["output_size"],
@@ -136,13 +144,15 @@ def _operation(operator: Spatial, named: Named) -> Operation:
         align_corners=named.get("align_corners"),
         recompute_scale_factor=None,
         antialias=operator.variant == "_aa",
+        assume_finite=assume_finite,
     )
     # Under autograd, PyTorch has turned scale_factor into a size and one scale an axis.
-    scales = [max(scale or 0.0, 0.0) for key, scale in named.items() if key.startswith("scales")]
-    return operation._replace(scales=scales) if scales else operation
+    if scales := [max(named[name] or 0.0, 0.0) for name in named if name.startswith("scales")]:
+        operation = operation._replace(scales=scales)
+    return laid_out(_resample(operation, input, grad), order_like(input if grad is None else grad))
 
 
-def _output_size(operator: Spatial, named: Named) -> Any:
-    if operator.backward:
-        return named["grad_output"].shape[-operator.dims :]
-    return named["output_size"]
+def _resample(operation: Operation, input: Tensor, grad: Tensor | None) -> Tensor:
+    if grad is None:
+        return apply(RESAMPLE, input, *operation)
+    return apply(RESAMPLE, grad, *operation.gradient())

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nki_samples._drop_in.pytorch.tensors import has_mask
+from nki_samples._drop_in.pytorch.tensors import is_mask
 
 
 def is_basic_call(func: Any, args: Any) -> bool:
@@ -43,7 +43,7 @@ def _items(key: Any) -> tuple[Any, ...]:
 
 def _is_basic(item: Any) -> bool:
     if isinstance(item, Tensor):
-        return item.ndim == 0 and not has_mask([item])
+        return item.ndim == 0 and not is_mask(item)
     return isinstance(item, (int, torch.SymInt, slice, NoneType, EllipsisType))
 
 

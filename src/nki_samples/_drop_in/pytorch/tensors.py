@@ -1,12 +1,11 @@
 """Which tensors a block may take, and the strides that PyTorch would give its results."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from nki_samples._drop_in.pytorch import private
 from nki_samples._host.arrays import is_traced
 from nki_samples._runtime.backend import backend
 
@@ -18,47 +17,12 @@ _ON_THE_HOST = "input must be on the Neuron device, got a CPU tensor"
 EXPECTED = (NO_KERNEL, NOT_ASKED, _ON_THE_HOST)
 
 
-class Options(NamedTuple):
-    """The keywords of `use_kernels`."""
-
-    assume_finite: bool = False
-    indexing: bool = False
+def is_mask(tensor: Tensor) -> bool:
+    return tensor.dtype in (torch.bool, torch.uint8)
 
 
-def tensors_in(arguments: Iterable[Any]) -> list[Tensor]:
-    """Those that are tensors, and those in lists."""
-    found = []
-    for argument in arguments:
-        if isinstance(argument, Tensor):
-            found.append(argument)
-        elif isinstance(argument, (list, tuple)):
-            found += tensors_in(argument)
-    return found
-
-
-def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: map_tensors(function, each) for key, each in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [map_tensors(function, each) for each in value]
-    return function(value) if isinstance(value, Tensor) else value
-
-
-def has_mask(indices: Iterable[Any]) -> bool:
-    return any(each.dtype in (torch.bool, torch.uint8) for each in tensors_in(indices))
-
-
-def learns(arguments: Iterable[Any]) -> bool:
-    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(arguments))
-
-
-def are_transformed(arguments: Iterable[Any]) -> bool:
-    return any(torch.func.debug_unwrap(each) is not each for each in tensors_in(arguments))
-
-
-def are_traced(arguments: Iterable[Any]) -> bool:
-    """Whether a call with these arguments is being put into a graph."""
-    return any(map(is_traced, tensors_in(arguments)))
+def are_transformed(tensors: Iterable[Tensor]) -> bool:
+    return any(torch.func.debug_unwrap(tensor) is not tensor for tensor in tensors)
 
 
 def check_tensors(tensors: Sequence[Tensor], kwargs: dict[str, Any], host_too: bool) -> None:
@@ -114,9 +78,12 @@ def order_of(tensor: Tensor) -> list[int]:
 
 def order_like(input: Tensor) -> list[int] | None:
     """The order with the channels last, if PyTorch takes `input` to have them there."""
-    first = input.stride(-1) < input.stride(min(1, input.ndim - 1))  # a quick answer for most
-    first = first or private.suggest_memory_format(input) == torch.contiguous_format
-    return None if first else [0, *range(2, input.ndim), 1]
+    if input.ndim not in (4, 5) or input.stride(-1) < input.stride(1):  # a quick answer for most
+        return None
+    last = torch.channels_last if input.ndim == 4 else torch.channels_last_3d
+    if not torch.ops.aten.is_strides_like_format(input, last):
+        return None
+    return [0, *range(2, input.ndim), 1]
 
 
 def laid_out(result: Tensor, order: list[int] | None) -> Tensor:

@@ -1,0 +1,100 @@
+"""Every name that we need and torch does not promise to keep, grouped by what is lost without it.
+
+A group loads when it is first needed. So eager code needs none of the compilers' names.
+"""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pkgutil import resolve_name
+from types import SimpleNamespace
+
+import torch
+
+
+@dataclass
+class Group:
+    loss: str
+    remedy: str
+    paths: dict[str, str]  # by our name for each
+
+    @cached_property
+    def names(self) -> SimpleNamespace:
+        try:
+            found = {name: resolve_name(path) for name, path in self.paths.items()}
+        except (ImportError, AttributeError) as missing:
+            message = f"{self.loss} with torch {torch.__version__}: {missing}; {self.remedy}"
+            raise ImportError(message) from missing
+        return SimpleNamespace(**found)
+
+    def names_or_warn(self) -> SimpleNamespace | None:
+        try:
+            return self.names
+        except ImportError as error:
+            warnings.warn(str(error), stacklevel=1)
+            return None
+
+
+SHORTCUT = Group(
+    "nki_samples cannot skip PyTorch's dispatcher",
+    "each call takes longer on the host",
+    {
+        "tensor_keys": "torch._C._dispatch_keys",
+        "thread_keys": "torch._C._dispatch_tls_local_include_set",
+        "is_profiling": "torch.autograd._profiler_enabled",
+        "first_dual_level": "torch.autograd.forward_ad._current_level",
+    },
+)
+
+XLA = Group(
+    "nki_samples cannot take torch-xla's tensors",
+    "install torch 2.9",
+    {
+        "tensor_keys": SHORTCUT.paths["tensor_keys"],
+        "excluding_key": "torch._C._SetExcludeDispatchKeyGuard",
+        "to_functional": "torch._to_functional_tensor",
+        "from_functional": "torch._from_functional_tensor",
+    },
+)
+
+EAGER = Group(
+    "use_kernels() can take neither eager nor compiled calls",
+    "call nki_samples.functional instead, or install an earlier torch",
+    {
+        "DispatchMode": "torch.utils._python_dispatch.TorchDispatchMode",
+        "dispatch_modes": "torch.utils._python_dispatch._get_current_dispatch_mode_stack",
+        "pop_dispatch_mode": "torch._C._pop_torch_dispatch_stack",
+        "push_dispatch_mode": "torch._C._push_on_torch_dispatch_stack",
+        "without_function_modes": "torch._C.DisableTorchFunction",
+        "running_node": "torch._C._current_autograd_node",
+        # A block replaces these while it is open.
+        "run_backward": "torch.autograd._engine_run_backward",
+        "checkpoint": "torch.utils.checkpoint._CheckpointFrame",
+        "nearest": "torch._C._nn.upsample_nearest2d",
+    },
+)
+
+COMPILERS = Group(
+    "use_kernels() cannot take compiled or exported calls",
+    "it still takes eager ones",
+    {
+        "skip_code": "torch._dynamo.eval_frame.skip_code",
+        "without_side_effect": (
+            "torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer"
+        ),
+        "recorder": "torch.fx.experimental.proxy_tensor.get_proxy_mode",
+        "unrecorded": "torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing",
+        "DependsOnData": "torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode",
+    },
+)
+if torch.__version__ < "2.10":
+    COMPILERS.paths["build_guards"] = "torch._dynamo.convert_frame.CheckFunctionManager"
+
+
+def in_dual_level() -> bool:
+    """`SHORTCUT` finds this variable, but cannot follow its value."""
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+#: The package that calls compiled graphs. Should it move, `calls` would list their operators twice.
+RUNS_GRAPHS = "torch._functorch._aot_autograd"
