@@ -2,9 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from functools import cache, reduce
+from importlib import import_module
+from operator import add
+from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
 
 from nki_samples._host.arrays import astype, dtype_name, namespace
+from nki_samples._operators.shapes import size_problem
 
 #: Marks a parameter or result of `Operator.run` as an array of any framework.
 Array = Annotated[Any, "array"]
@@ -21,6 +26,29 @@ class Spec(NamedTuple):
     dtype: Any  # a name, or any framework's dtype
 
 
+class Call(SimpleNamespace):
+    """What a rule knows of a call. Each argument is an attribute, such as `call.rows`.
+
+    For a derivative, an array that `Operator.saves` did not name may be just its `Spec`.
+    """
+
+    def __init__(
+        self, arguments: dict[str, Any], results: Sequence[Array] = (), needs: Collection[str] = ()
+    ) -> None:
+        super().__init__(**arguments)
+        self.arguments = arguments
+        self.results = results  # a sequence even of one, with None for each that is not saved
+        self.needs = needs  # the arrays with respect to which the derivative is taken
+
+    def replaced(self, **changes: Any) -> list[Any]:
+        """The arguments in order, with some changed."""
+        return list((self.arguments | changes).values())
+
+    def record(self, kind: Any) -> Any:
+        """The NamedTuple of that kind whose fields are among the arguments."""
+        return kind(*[self.arguments[field] for field in kind._fields])
+
+
 class Operator:
     """One operation. A subclass gives `name`, `run` and `results`, and the rules that it has.
 
@@ -28,8 +56,8 @@ class Operator:
     `Array` or a constant (int, float, bool, str, `int | None`, `Sequence[int]`, `Sequence[float]`),
     and it returns new contiguous arrays, as `Array` or `tuple[Array, Array]`. It gets no int64,
     which a device narrows unchecked. On a device it may get JAX's tracers, so it neither reads
-    elements nor assigns to them. It imports its planner late, as loading a kernel fixes the back
-    end. Programs saved by `torch.export` hold the signature: add parameters last, with defaults.
+    elements nor assigns to them. Programs saved by `torch.export` hold the signature: add
+    parameters last, with defaults.
 
     `results` takes the same arguments, of whose arrays it may use only `shape` and `dtype`, and
     returns a `Spec` for each result. Sizes may be symbolic there and in every rule.
@@ -46,6 +74,11 @@ class Operator:
     #: An operator with the same parameters and first result, and further results that its
     #: derivatives need, such as the positions of maxima. It stands in when a derivative is wanted.
     recording: "Operator | None" = None
+    #: The arrays whose elements the derivatives need. "results" stands for the result or, of
+    #: several, for all but the first, which a model may then update in place.
+    saved: tuple[str, ...] = ()
+    #: An array that `batch` does not repeat for calls that share it.
+    shared = ""
 
     def __init__(self) -> None:
         self.signature = inspect.signature(self.run)
@@ -62,81 +95,66 @@ class Operator:
         return self._defaults | dict(zip(self._defaults, arguments, strict=False))
 
     def saves(self, *arguments: Any) -> Collection[str]:
-        """The arrays whose elements the derivatives need.
+        """`saved`, for one call."""
+        return self.saved
 
-        `"results"` stands for the result or, of several, for all but the first, which a model may
-        then update in place.
-        """
-        return self.arrays if self.recording else ()
-
-    def gradient(self, apply: Apply, call: "Call", grad: Array) -> dict[str, Array]:
+    def gradient(self, apply: Apply, call: Call, grad: Array) -> dict[str, Array]:
         """The gradient of each array in `call.needs`, by name, from that of the first result.
 
         Any further results are integers.
         """
-        recording, recorded = self._record(apply, call)
-        return recording.gradient(apply, recorded, grad)
+        raise TypeError(f"{self.name} must not be differentiated, as it has no derivative")
 
-    def tangent(self, apply: Apply, call: "Call", tangents: dict[str, Array]) -> Array:
-        """The forward derivative of the first result, from a tangent for every float array."""
-        recording, recorded = self._record(apply, call)
-        return recording.tangent(apply, recorded, tangents)
+    def tangent(self, apply: Apply, call: Call, tangents: dict[str, Array]) -> Array:
+        """The forward derivative of the first result, from a tangent for every float array.
+
+        This default is for an operator that is linear in each.
+        """
+        changes = [{name: tangents[name]} for name in call.needs]
+        return reduce(add, [apply(self, *call.replaced(**change)) for change in changes])
+
+    def batch(self, apply: Apply, size: int, call: Call) -> Any:
+        """The results of `vmap` from one call, in any shape. None where no one call will do."""
+        return None
 
     def vmap(self, apply: Apply, size: int, *arguments: Any) -> Any:
-        """`batch`, or for no calls at all, empty results through which gradients still pass."""
-        if size != 0:
-            return self.batch(apply, size, *arguments)
-        named = self.named(arguments)
-        arrays = [named[name] for name in self.arrays]
-        each = {name: Spec(named[name].shape[1:], named[name].dtype) for name in self.arrays}
-        results = []
-        for spec in as_tuple(self.results(*(named | each).values())):
-            parts = [astype(a[:0].reshape(0, *spec.shape), dtype_name(spec)) for a in arrays]
-            results.append(namespace(parts[0]).concat(parts))
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def batch(self, apply: Apply, size: int, *arguments: Any) -> Any:
-        """`size` calls at once, at least one. This default makes them one after another.
+        """`size` calls: at once where `batch` and the size limit allow, else one after another.
 
         Each array has a new first axis: of `size`, or of 1 where all calls share the array. Each
         result has one of `size`.
         """
-        named = self.named(arguments)
-        results = []
-        for index in range(size):
-            own = {name: named[name][index % named[name].shape[0]] for name in self.arrays}
-            results.append(apply(self, *(named | own).values()))
-        stack = namespace(named[self.arrays[0]]).stack
-        if isinstance(results[0], tuple):
-            return tuple(stack(parts) for parts in zip(*results, strict=True))
-        return stack(results)
+        call = Call(self.named(arguments))
+        arrays = {name: call.arguments[name] for name in self.arrays}
+        each = {name: Spec(array.shape[1:], array.dtype) for name, array in arrays.items()}
+        specs = as_tuple(self.results(*call.replaced(**each)))
+        repeated = [each[name] for name in each if name != self.shared or arrays[name].shape[0] > 1]
+        too_large = any(size_problem("", (size, *spec.shape), 4) for spec in (*repeated, *specs))
+        if size == 0:
+            results = [_no_results(arrays.values(), spec) for spec in specs]
+        elif too_large or (joined := self.batch(apply, size, call)) is None:
+            turns = []
+            for index in range(size):
+                own = {name: array[index % array.shape[0]] for name, array in arrays.items()}
+                turns.append(as_tuple(apply(self, *call.replaced(**own))))
+            results = [namespace(parts[0]).stack(parts) for parts in zip(*turns, strict=True)]
+        else:
+            pairs = zip(as_tuple(joined), specs, strict=True)
+            results = [result.reshape(size, *spec.shape) for result, spec in pairs]
+        return results[0] if len(results) == 1 else tuple(results)
 
-    def _record(self, apply: Apply, call: "Call") -> tuple["Operator", "Call"]:
-        """Make the call again with `recording`, where the framework did not do so at first."""
-        if self.recording is None:
-            raise TypeError(f"{self.name} must not be differentiated, as it has no derivative")
-        results = apply(self.recording, *call.arguments.values())
-        return self.recording, Call(call.arguments, results, call.needs)
+
+class Stackable(Operator):
+    """Its arrays may have further leading axes, which its results then have too."""
+
+    def batch(self, apply: Apply, size: int, call: Call) -> Any:
+        stacked = {name: _for_each_call(call.arguments[name], size) for name in self.arrays}
+        return apply(self, *call.replaced(**stacked))
 
 
-class Call:
-    """What a derivative knows of a call. Each argument is an attribute, such as `call.rows`.
-
-    An array that `Operator.saves` did not name may be just its `Spec`.
-    """
-
-    def __init__(
-        self, arguments: dict[str, Any], results: Sequence[Array], needs: Collection[str]
-    ) -> None:
-        self.arguments = arguments
-        self.results = results  # a sequence even of one, with None for each that is not saved
-        self.needs = needs  # the arrays with respect to which the derivative is taken
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return vars(self)["arguments"][name]
-        except KeyError:
-            raise AttributeError(name) from None
+@cache
+def launchers(module: str) -> Any:
+    """A module of this package, imported only for a launch: loading a kernel fixes the back end."""
+    return import_module(f"{__package__}.{module}")
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -151,8 +169,18 @@ def saved_results(saves: Collection[str], results: Sequence[Array]) -> list[Arra
     return [None, *results[1:]] if len(results) > 1 else list(results)
 
 
-def fold(array: Array, size: int) -> Array:
-    """An argument of `Operator.batch`, with the calls in order along its own first axis."""
-    _, first, *others = array.shape
-    stacked = namespace(array).broadcast_to(array, (size, first, *others))
-    return stacked.reshape(size * first, *others)
+def fold(array: Array, size: int, axis: int = 0) -> Array:
+    """An array of `Operator.vmap`, with the calls in order along one of its own axes."""
+    shape = list(array.shape[1:])
+    shape[axis] *= size
+    return namespace(array).moveaxis(_for_each_call(array, size), 0, axis).reshape(shape)
+
+
+def _for_each_call(array: Array, size: int) -> Array:
+    return namespace(array).broadcast_to(array, (size, *array.shape[1:]))
+
+
+def _no_results(arrays: Collection[Array], spec: Spec) -> Array:
+    """Those of no calls at all, made from the arrays so that gradients still pass."""
+    parts = [astype(array[:0].reshape(0, *spec.shape), dtype_name(spec)) for array in arrays]
+    return namespace(parts[0]).concat(parts)

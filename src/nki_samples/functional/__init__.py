@@ -1,8 +1,7 @@
 """The kernels as functions of NumPy, torch or JAX arrays, in any layout, with gradients."""
 
 from nki_samples.functional._along import scatter_reduce, take_along_dim
-from nki_samples.functional._embedding import embedding
-from nki_samples.functional._embedding_bag import embedding_bag
+from nki_samples.functional._embedding import embedding, embedding_bag
 from nki_samples.functional._indexing import gather, index_add, index_select, scatter, scatter_
 from nki_samples.functional._max_pool import (
     adaptive_max_pool1d,

@@ -11,10 +11,11 @@ from typing import Any
 from nki_samples._host.arrays import arange, contiguous, is_jax, is_tensor, namespace
 from nki_samples._operators.indexing.indices import beside, to_rows, wrapped
 from nki_samples._operators.indexing.layout import NARROW, along
-from nki_samples.functional import _indexing_checks as checks
+from nki_samples._operators.shapes import check_size
 from nki_samples.functional import _rows
 from nki_samples.functional._arguments import FLOATS, Array, check_array, flag, is_array, shown
 from nki_samples.functional._elements import check_table, check_values, filled
+from nki_samples.functional._indices import as_axis, as_indices, check_rows
 from nki_samples.functional._range import checked, spoiled, stray_fill
 
 OPS = {"sum": "add", "mean": "mean", "amax": "max", "amin": "min"}
@@ -27,10 +28,10 @@ def take_along_dim(input: Array, indices: Any, dim: int | None = None) -> Array:
     of `dim`. Without `dim`, both are flattened. An index out of range raises `IndexError`.
     """
     check_table("input", input, moves_bits=True)
-    indices = checks.as_indices("indices", indices, input)
+    indices = as_indices("indices", indices, input)
     if dim is None:
-        checks.size("input", input.shape, input.dtype.itemsize)
-        checks.size("indices", indices.shape, 4)
+        check_size("input", input.shape, input.dtype.itemsize)
+        check_size("indices", indices.shape, 4)
         return _take(input.reshape(-1), 0, indices.reshape(-1), "indices")
     axis = _check_rank("indices", indices, input, dim)
     if input.ndim == 0 or indices.ndim == 0:
@@ -92,15 +93,15 @@ def put_along(
     table, index = _vector(input), _vector(index)
     values = _part_named(src, input, index.shape)
     places = _Places("index", table, axis, index, index.shape)
-    layout, ordered = places.layout, places.ordered(table)
+    ordered, values = places.ordered(table), places.ordered(values)
     in_place = in_place and ordered is table and include_self and op != "mean"
-    rows, matrix = places.rows(mode, in_place), layout.table(ordered)
-    values = layout.values(places.ordered(values))
+    rows = places.rows(mode, in_place)
     if in_place:
-        _rows.update(matrix, rows, values, op)
+        _rows.update(table, places.layout, rows, values, op, False)
         return input
-    matrix = _rows.updated(matrix, rows, values, op, False, include_self)
-    result = places.restored(layout.restore(matrix, layout.length, ordered.shape))
+    result = places.restored(
+        _rows.updated(ordered, places.layout, rows, values, op, False, include_self)
+    )
     return spoiled(result, [places.index], [table.shape[axis]], mode).reshape(input.shape)
 
 
@@ -110,9 +111,10 @@ def _take(
     """With a shape to `broadcast` to, negative indices wrap too."""
     shape = index.shape if broadcast is None else broadcast
     places = _Places(name, input, dim, index, shape, wraps=broadcast is not None)
-    layout, fill = places.layout, stray_fill(places.index, input)
-    matrix = _rows.read(layout.table(places.ordered(input)), places.rows(), fill)
-    return places.restored(layout.restore(matrix, layout.lanes, layout.values_shape))
+    fill_value = stray_fill(places.index, input)
+    return places.restored(
+        _rows.read(places.ordered(input), places.layout, places.rows(), fill_value)
+    )
 
 
 class _Places:
@@ -127,8 +129,8 @@ class _Places:
         shape: Sequence[int],
         wraps: bool = False,
     ) -> None:
-        checks.size("input", table.shape, table.dtype.itemsize)
-        checks.size(f"the elements of {name}", shape, table.dtype.itemsize)
+        check_size("input", table.shape, table.dtype.itemsize)
+        check_size(f"the elements of {name}", shape, table.dtype.itemsize)
         axes, index = range(table.ndim), _collapsed(index, dim)
         whole = [a for a in axes if a != dim and index.shape[a] == 1 and shape[a] == table.shape[a]]
         last = [a for a in axes if all(later in whole for later in axes[a:])]
@@ -140,7 +142,7 @@ class _Places:
 
         lanes = [shape[a] for a in self.named]
         self.layout = along([table.shape[a] for a in self.order], 0, lanes, axes=len(lanes))
-        checks.rows_fit(name, lanes, self.layout)
+        check_rows(name, lanes, self.layout)
         index = beside(table, index).reshape([index.shape[a] for a in self.named])
         self.index = wrapped(index, table.shape[dim]) if wraps else index
 
@@ -191,11 +193,11 @@ def _check_rank(name: str, index: Any, input: Any, dim: Any) -> int:
             f"{name} must have as many dimensions as input, {input.ndim}, "
             f"got shape {tuple(index.shape)}"
         )
-    return checks.axis(dim, max(input.ndim, 1))
+    return as_axis(dim, max(input.ndim, 1))
 
 
 def _check_index(input: Any, dim: Any, index: Any) -> tuple[Any, int]:
-    index = checks.as_indices("index", index, input)
+    index = as_indices("index", index, input)
     axis = _check_rank("index", index, input, dim)
     lengths = enumerate(zip(index.shape, input.shape, strict=False))
     if any([other != axis and count > length for other, (count, length) in lengths]):

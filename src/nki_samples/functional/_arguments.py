@@ -3,7 +3,7 @@
 import math
 import reprlib
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -23,10 +23,8 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_tensor(value) or is_jax(value)
 
 
-def check_array(
-    name: str, value: Any, dtypes: Sequence[str] = FLOATS, advice: str | None = None
-) -> None:
-    """Refuse all but a dense array of one of `dtypes`, and name the conversion to make.
+def check_dense(name: str, value: Any, advice: str | None = None) -> None:
+    """Refuse all but a dense array, and name the conversion to make.
 
     `advice` takes the conversion's place, where following that would give a wrong answer.
     """
@@ -44,16 +42,24 @@ def check_array(
     elif is_tensor(value) and str(value.layout) != "torch.strided":
         problem = f"be a dense tensor, got {value.layout}"
         conversion = f"; convert it with {name}.to_dense()"
-    elif (found := dtype_name(value)) not in dtypes:
-        problem = f"be {', '.join(dtypes[:-1])} or {dtypes[-1]}, got {found}"
-        # int32 keeps integers exact, and JAX has no int64.
-        narrow = found == "int64" or (is_jax(value) and dtypes[0] == "int64")
-        conversion = cast_advice(
-            name, value, "int32" if narrow and "int32" in dtypes else dtypes[0]
-        )
     else:
         return
     raise TypeError(f"{name} must {problem}{conversion if advice is None else advice}")
+
+
+def check_array(
+    name: str, value: Any, dtypes: Sequence[str] = FLOATS, advice: str | None = None
+) -> None:
+    """`check_dense`, for an array that must have one of `dtypes` too."""
+    check_dense(name, value, advice)
+    found = dtype_name(value)
+    if found in dtypes:
+        return
+    if advice is None:
+        # int32 keeps integers exact, and JAX has no int64.
+        narrow = found == "int64" or (is_jax(value) and dtypes[0] == "int64")
+        advice = cast_advice(name, value, "int32" if narrow and "int32" in dtypes else dtypes[0])
+    raise TypeError(f"{name} must be {', '.join(dtypes[:-1])} or {dtypes[-1]}, got {found}{advice}")
 
 
 def cast_advice(name: str, array: Any, dtype: str) -> str:
@@ -101,3 +107,8 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be True or False, got {shown(value)}")
     return value
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {shown(value)}")

@@ -11,6 +11,7 @@ from nki_samples.functional._arguments import (
     FLOATS,
     cast_advice,
     check_array,
+    check_dense,
     is_array,
     plain,
     shown,
@@ -30,10 +31,10 @@ _WITH_INFINITY = [name for name in _FLOAT_NAMES if np.isinf(np.array(np.inf).ast
 
 def check_table(name: str, table: Any, moves_bits: bool, advice: str | None = None) -> None:
     """`"set"` and gathers only move bits, so they take any dtype of up to eight bytes."""
-    if not (moves_bits and is_array(table)):
+    if not moves_bits:
         return check_array(name, table, SUMMED, advice)
+    check_dense(name, table, advice)
     found = dtype_name(table)
-    check_array(name, table, (found,), advice)
     if found not in _INTEGER_RANGES and found not in _LARGEST_FLOATS:
         advice = cast_advice(name, table, "float32") if advice is None else advice
         raise TypeError(
@@ -90,8 +91,8 @@ def check_values(
     other_dtypes: tuple[str, ...] = (),
 ) -> None:
     """Refuse all but an array of `shape`, beside the table, of its dtype or of `other_dtypes`."""
-    found, wanted = dtype_name(array) if hasattr(array, "dtype") else "", dtype_name(table)
-    check_array(name, array, (found,))
+    check_dense(name, array)
+    found, wanted = dtype_name(array), dtype_name(table)
     # JAX takes NumPy arrays beside its own.
     if kind(array) != kind(table) and not (is_jax(table) and isinstance(array, np.ndarray)):
         raise TypeError(

@@ -1,23 +1,21 @@
-"""Look up the rows of an embedding table."""
+"""Look up the rows of an embedding table, or reduce bags of them."""
 
+import math
 from typing import Any
 
 from nki_samples._frameworks import apply
-from nki_samples._host.arrays import dtype_name
-from nki_samples._operators.indexing.embedding import EMBEDDING
+from nki_samples._host.arrays import arange, astype, dtype_name, full, is_jax, namespace
+from nki_samples._operators.indexing.indices import narrowed, strays
 from nki_samples._operators.indexing.layout import along
-from nki_samples.functional import _indexing_checks as checks
-from nki_samples.functional import _rows
-from nki_samples.functional._arguments import (
-    FLOATS,
-    Array,
-    flag,
-    integer,
-    is_array,
-    shown,
-)
-from nki_samples.functional._elements import check_table
-from nki_samples.functional._range import checked_rows, stray_fill
+from nki_samples._operators.indexing.rows import EMBEDDING
+from nki_samples._operators.sample.bag_operator import EMBEDDING_BAG
+from nki_samples._operators.sample.bounds import bag_sizes, holders, running_totals
+from nki_samples._operators.shapes import check_size
+from nki_samples.functional import _arguments, _rows
+from nki_samples.functional._arguments import FLOATS, Array, check_array, flag, is_array, shown
+from nki_samples.functional._elements import check_table, check_values
+from nki_samples.functional._indices import as_indices, check_rows
+from nki_samples.functional._range import checked, checked_rows, spoiled, stray_fill
 
 
 def embedding(
@@ -34,26 +32,99 @@ def embedding(
     An index out of range raises `IndexError`. Where nothing can raise, as under `jax.jit`, it
     gives a row of NaN. `max_norm` and `sparse` are refused.
     """
-    padding_row, by_frequency = embedding_options(
+    padding_row, by_frequency = _check_options(
         input, weight, padding_idx, max_norm, scale_grad_by_freq, sparse
     )
-    indices = checks.as_indices("input", input, weight)
+    indices = as_indices("input", input, weight)
     layout = along(weight.shape, 0, indices.shape)
-    checks.size("the result", layout.values_shape, weight.dtype.itemsize)
-    checks.rows_fit("input", indices.shape, layout)
-    rows, matrix = checked_rows("input", [indices], weight, layout, "nan"), layout.table(weight)
+    check_size("the result", layout.values_shape, weight.dtype.itemsize)
+    check_rows("input", indices.shape, layout)
+    rows = checked_rows("input", [indices], weight, layout, "nan")
     fill_value = stray_fill(indices, weight)
-    if dtype_name(weight) in FLOATS:
-        matrix = apply(EMBEDDING, matrix, rows, padding_row, by_frequency, fill_value)
-    else:
-        matrix = _rows.read(matrix, rows, fill_value)
+    if dtype_name(weight) not in FLOATS:
+        return _rows.read(weight, layout, rows, fill_value)
+    matrix = apply(EMBEDDING, layout.table(weight), rows, padding_row, by_frequency, fill_value)
     return layout.restore(matrix, layout.lanes, layout.values_shape)
 
 
-def embedding_options(
+def embedding_bag(
+    input: Any,
+    weight: Array,
+    offsets: Any = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Array | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Array:
+    """`torch.nn.functional.embedding_bag`, summed in float32 and rounded once.
+
+    A bag is a row of a 2-D `input`, or the part of a 1-D one from an offset to the next. `mode` is
+    `"sum"`, `"mean"` or `"max"`, which keeps any NaN. An empty bag gives zeros.
+
+    An index out of range raises `IndexError`, as do offsets that start past 0 or fall. Where
+    nothing can raise, as under `jax.jit`, that bag is NaN, or for bad offsets all of them.
+    `max_norm` and `sparse` are refused.
+    """
+    padding_row, by_frequency = _check_options(
+        input, weight, padding_idx, max_norm, scale_grad_by_freq, sparse
+    )
+    check_array("weight", weight)
+    indices = as_indices("input", input, weight)
+    has_end = flag("include_last_offset", include_last_offset)
+    shape, xp = tuple(indices.shape), namespace(weight)
+    _check_mode(mode, by_frequency, per_sample_weights)
+    if per_sample_weights is not None:
+        check_values("per_sample_weights", per_sample_weights, "weight", weight, shape)
+    if len(shape) != (2 if offsets is None else 1):
+        raise ValueError(
+            "input must have 1 axis with offsets, or 2 without, "
+            f"got shape {shape} with{'out' * (offsets is None)} offsets"
+        )
+    check_size("input", shape, 4)
+    if offsets is not None:
+        offsets = as_indices("offsets", offsets, weight)
+        if offsets.ndim != 1 or (has_end and offsets.shape[0] == 0):
+            rule = "1 axis" if offsets.ndim != 1 else "an element with include_last_offset"
+            raise ValueError(f"offsets must have {rule}, got shape {tuple(offsets.shape)}")
+    count = shape[0] if offsets is None else offsets.shape[0] - has_end
+    check_size("the result", (count, weight.shape[1]), weight.dtype.itemsize)
+
+    rows, lanes = _narrowed("input", indices, weight.shape[0], weight), math.prod(shape)
+    if offsets is None:
+        bounds = arange(rows, count + 1) * shape[1]
+    else:
+        ends = _narrowed("offsets", offsets, lanes + 1, weight)
+        if not has_end:
+            ends = xp.concat([ends, full(ends, (1,), lanes if count else 0)])
+        first = checked("offsets[0]", ends[:1], 1, weight)
+        steps = checked("each step of offsets", ends[1:] - ends[:-1], lanes + 1, weight)
+        bounds = (first.clip(0) + running_totals(steps.clip(0, lanes))).clip(0, lanes)
+
+    stray, in_bag = strays(rows, weight.shape[0], False), arange(rows, lanes) < bounds[-1]
+    active = in_bag & ~stray & (rows != padding_row)
+    weights = astype(active, "float32")
+    if per_sample_weights is not None:
+        weights = xp.where(active, astype(per_sample_weights, "float32").reshape(lanes), 0)
+    if mode == "mean":
+        sizes = xp.concat([bag_sizes(active, bounds), full(bounds, (1,), 0)]).clip(1)
+        weights = weights / astype(sizes, "float32")[holders(bounds, lanes)]
+    weights, rows = xp.where(in_bag & stray, math.nan, weights), xp.where(active, rows, -1)
+
+    op, arrays = "max" if mode == "max" else "add", (rows.reshape(shape), weights.reshape(shape))
+    result = apply(EMBEDDING_BAG, weight, *arrays, bounds, op, by_frequency, dtype_name(weight))
+    if offsets is None:
+        return result
+    return spoiled(result, [ends, first, steps], [lanes + 1, 1, lanes + 1], "nan")
+
+
+def _check_options(
     input: Any, weight: Any, padding_idx: Any, max_norm: Any, scale_grad_by_freq: Any, sparse: Any
 ) -> tuple[int, bool]:
-    """Check what `embedding_bag` takes too. Gives the padding row or -1, and whether to scale."""
+    """Check what both functions take. Gives the padding row or -1, and whether to scale."""
     if is_array(input) and is_array(weight):
         if dtype_name(input) in FLOATS and dtype_name(weight) in ("int32", "int64"):
             raise TypeError(
@@ -62,7 +133,7 @@ def embedding_options(
     check_table("weight", weight, moves_bits=True)
     if weight.ndim != 2:
         raise ValueError(f"weight must have 2 axes, got shape {tuple(weight.shape)}")
-    checks.size("weight", weight.shape, weight.dtype.itemsize)
+    check_size("weight", weight.shape, weight.dtype.itemsize)
     if max_norm is not None:
         raise ValueError(
             f"max_norm must be None, got {shown(max_norm)}; renormalise the rows before the call"
@@ -72,5 +143,19 @@ def embedding_options(
     by_frequency = flag("scale_grad_by_freq", scale_grad_by_freq)
     padding_row, count = -1, weight.shape[0]
     if padding_idx is not None:
-        padding_row = integer("padding_idx", padding_idx, -count, count - 1) % count
+        padding_row = _arguments.integer("padding_idx", padding_idx, -count, count - 1) % count
     return padding_row, by_frequency
+
+
+def _check_mode(mode: Any, by_frequency: bool, per_sample_weights: Any) -> None:
+    _arguments.check_choice("mode", mode, ("sum", "mean", "max"))
+    if per_sample_weights is not None and mode != "sum":
+        raise ValueError(f"mode must be 'sum' with per_sample_weights, got {mode!r}")
+    if by_frequency and mode == "max":
+        raise ValueError("scale_grad_by_freq must be False in mode 'max', got True")
+
+
+def _narrowed(name: str, indices: Any, length: int, weight: Any) -> Any:
+    """Flat, in int32 and in the table's framework. One outside [0, length) raises, or stays so."""
+    rows = narrowed(checked(name, indices, length, weight), length).flatten()
+    return namespace(weight).asarray(rows) if is_jax(weight) else rows

@@ -13,9 +13,9 @@ from typing import Any
 from nki_samples._frameworks import apply
 from nki_samples._host.arrays import astype, is_jax
 from nki_samples._operators.cache import cached_call
-from nki_samples._operators.limits import size_problem
 from nki_samples._operators.max_pool.operator import MAX_POOL, MAX_POOL_WITH_INDICES
 from nki_samples._operators.max_pool.pooling import Pooling
+from nki_samples._operators.shapes import check_size
 from nki_samples.functional import _spatial_checks as checks
 from nki_samples.functional._arguments import Array, check_array, flag
 from nki_samples.functional._spatial_checks import Ints
@@ -126,10 +126,8 @@ def max_pooling(
     channels_last: bool = False,
 ) -> Pooling:
     """Check a call of `max_pool` over `dims` axes as PyTorch would, and describe it."""
-    check_array("input", input)
-    last = flag("channels_last", channels_last)
-    windows = checks.windows(input, dims, kernel_size, stride, padding, dilation, ceil_mode, last)
-    return _within_limit(input, Pooling(*windows, last), "padding")
+    window = kernel_size, stride, padding, dilation, ceil_mode
+    return _within_limit(input, checks.windows(input, dims, *window, channels_last), "padding")
 
 
 @cached_call(arrays=1)
@@ -147,12 +145,10 @@ def adaptive_max_pooling(
 
 
 def _within_limit(input: Any, pooling: Pooling, argument: str) -> Pooling:
-    shape = tuple(input.shape)
-    if problem := size_problem("input", shape, input.dtype.itemsize):
-        raise ValueError(f"{problem}; split the batch")
+    check_size("input", input.shape, input.dtype.itemsize, "; split the batch")
     # A gradient needs the indices, which have four bytes each.
-    if problem := size_problem("output", pooling.with_spatial(shape, pooling.sizes), 4):
-        raise ValueError(f"{problem}; split the batch or reduce {argument}")
+    output = pooling.with_spatial(input.shape, pooling.sizes)
+    check_size("output", output, 4, f"; split the batch or reduce {argument}")
     return pooling
 
 

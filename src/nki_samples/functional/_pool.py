@@ -115,9 +115,7 @@ def pooling(
     assume_finite: bool = False,
 ) -> Operation:
     """Check a call of `avg_pool` over `dims` axes as PyTorch would, and describe it."""
-    check_array("input", input)
-    last, finite = flag("channels_last", channels_last), flag("assume_finite", assume_finite)
-    windows = checks.windows(input, dims, kernel_size, stride, padding, 1, ceil_mode, last)
+    windows = checks.windows(input, dims, kernel_size, stride, padding, 1, ceil_mode, channels_last)
     divisor = None
     if divisor_override is not None:
         divisor = integer("divisor_override", divisor_override, -(2**63), 2**63 - 1)
@@ -137,8 +135,8 @@ def pooling(
         padding=windows.padding,
         count_include_pad=flag("count_include_pad", count_include_pad),
         divisor=divisor,
-        channels_last=last,
-        assume_finite=finite,
+        channels_last=windows.channels_last,
+        assume_finite=flag("assume_finite", assume_finite),
     )
     return check_limit(input, operation, "padding")
 

@@ -10,9 +10,8 @@ from typing import Any
 
 from nki_samples._frameworks import apply, can_raise
 from nki_samples._host.arrays import dtype_name, full, is_jax, namespace
-from nki_samples._operators.indexing.indices import beside, strays, to_rows
+from nki_samples._operators.indexing.indices import CHECK_RANGE, beside, strays, to_rows
 from nki_samples._operators.indexing.layout import Layout
-from nki_samples._operators.indexing.rows import CHECK_RANGE
 
 _CHECKED_MODES = ("error", "strict", "nan")
 

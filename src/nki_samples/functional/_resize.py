@@ -13,6 +13,7 @@ from nki_samples.functional._arguments import (
     FLOATS,
     Array,
     check_array,
+    check_choice,
     flag,
     plain,
     shown,
@@ -71,8 +72,7 @@ def interpolation(
     """Check a call of `interpolate` as PyTorch would, and describe it."""
     check_array("input", input, (*FLOATS, "uint8"))
     last, finite = flag("channels_last", channels_last), flag("assume_finite", assume_finite)
-    if not isinstance(mode, str) or mode not in _MODES:
-        raise ValueError(f"mode must be one of {', '.join(_MODES)}, got {shown(mode)}")
+    check_choice("mode", mode, _MODES)
     method, ranks = _MODES[mode]
     checks.check_rank(input, ranks, f" for mode {mode!r}")
     if align_corners is not None and method not in ("linear", "cubic"):

@@ -1,4 +1,4 @@
-"""Read and update the rows of a matrix of any dtype. Kernels move 8 bytes as two int32."""
+"""Read and update a table of any dtype, as the rows of its matrix."""
 
 import math
 from typing import Any
@@ -15,50 +15,69 @@ from nki_samples._host.arrays import (
     namespace,
 )
 from nki_samples._operators.indexing.elementwise import WEIGH, cast
-from nki_samples._operators.indexing.rows import GATHER, SCATTER, SCATTER_IN_PLACE
+from nki_samples._operators.indexing.layout import Layout
+from nki_samples._operators.indexing.rows import GATHER, SCATTER, SCATTER_IN_PLACE, scattered
 
 
-def read(matrix: Any, rows: Any, fill_value: float) -> Any:
-    if matrix.dtype.itemsize < 8:
-        return apply(GATHER, matrix, rows, float(fill_value))
-    picked = _as(apply(GATHER, _as(matrix, "int32"), rows, 0.0), dtype_name(matrix))
-    if fill_value == 0 and math.copysign(1, fill_value) > 0:
-        return picked
-    # A gather fills both halves alike, so the inactive lanes are set afterwards.
-    active = (rows >= 0) & (rows < matrix.shape[0])
-    lanes = namespace(rows).where(active, -1, arange(rows, rows.shape[0]))
-    return updated(picked, lanes, full(picked, picked.shape, fill_value), "set", True)
+def read(table: Any, layout: Layout, rows: Any, fill_value: float) -> Any:
+    matrix = layout.table(table)
+    if table.dtype.itemsize < 8:
+        picked = apply(GATHER, matrix, rows, float(fill_value))
+    else:
+        picked = apply(GATHER, _as_words(matrix), rows, 0.0)
+        if fill_value != 0 or math.copysign(1, fill_value) < 0:
+            # A gather fills both words alike, so the inactive lanes are set afterwards.
+            active = (rows >= 0) & (rows < matrix.shape[0])
+            lanes = namespace(rows).where(active, -1, arange(rows, rows.shape[0]))
+            fills = _as_words(full(matrix, (rows.shape[0], matrix.shape[1]), fill_value))
+            picked = scattered(apply, picked, lanes, fills, "set", unique=True)
+    return layout.restore(_from_words(picked, table), layout.lanes, layout.values_shape)
 
 
 def updated(
-    matrix: Any, rows: Any, values: Any, op: str, unique: bool = False, include_self: bool = True
+    table: Any,
+    layout: Layout,
+    rows: Any,
+    values: Any,
+    op: str,
+    unique: bool = False,
+    include_self: bool = True,
 ) -> Any:
-    """A new matrix. `op` may also be "mean"."""
+    """A new table. `op` may also be "mean"."""
+    matrix, values = _as_words(layout.table(table)), _as_words(layout.values(values))
     if op == "mean":
-        return _means(matrix, rows, values, include_self)
-    if matrix.dtype.itemsize < 8:
-        return apply(SCATTER, matrix, rows, values, op, unique, True, include_self)
-    pairs = updated(_as(matrix, "int32"), rows, _as(values, "int32"), op, unique)
-    return _as(pairs, dtype_name(matrix))
+        matrix = _means(matrix, rows, values, include_self)
+    else:
+        matrix = apply(SCATTER, matrix, rows, values, op, unique, True, include_self)
+    return layout.restore(_from_words(matrix, table), layout.length, table.shape)
 
 
-def update(matrix: Any, rows: Any, values: Any, op: str, unique: bool = False) -> None:
-    if matrix.dtype.itemsize == 8:
-        matrix, values = _as(matrix, "int32"), _as(values, "int32")
+def update(table: Any, layout: Layout, rows: Any, values: Any, op: str, unique: bool) -> None:
+    matrix, values = _as_words(layout.table(table)), _as_words(layout.values(values))
     if dtype_name(matrix) == "int32":  # The rows may be a view of it.
         rows = copy(rows)
     apply(SCATTER_IN_PLACE, matrix, rows, values, op, unique)
 
 
 def _means(matrix: Any, rows: Any, values: Any, include_self: bool) -> Any:
-    sums = updated(cast(apply, matrix, "float32"), rows, values, "add", False, include_self)
+    wide = cast(apply, matrix, "float32")
+    sums = apply(SCATTER, wide, rows, values, "add", False, True, include_self)
     own = full(matrix, (matrix.shape[0], 1), int(include_self), "float32")
-    counts = updated(own, rows, full(matrix, (rows.shape[0], 1), 1, "float32"), "add")
+    counts = scattered(apply, own, rows, full(matrix, (rows.shape[0], 1), 1, "float32"), "add")
     weights = namespace(sums).broadcast_to(1 / counts.clip(1), sums.shape)
     return apply(WEIGH, sums, weights, dtype_name(matrix))
 
 
-def _as(matrix: Any, dtype: str) -> Any:
+def _as_words(matrix: Any) -> Any:
+    """Kernels move an element of 8 bytes as two int32."""
+    return _viewed(matrix, "int32") if matrix.dtype.itemsize == 8 else matrix
+
+
+def _from_words(matrix: Any, table: Any) -> Any:
+    return _viewed(matrix, dtype_name(table)) if table.dtype.itemsize == 8 else matrix
+
+
+def _viewed(matrix: Any, dtype: str) -> Any:
     """The same bits, with twice or half the columns."""
     if "int" not in dtype_name(matrix):
         matrix = _without_derivative(matrix)

@@ -1,15 +1,16 @@
 """Sampling at arbitrary points, with the parameters of `torch.nn.functional`."""
 
+import sys
 import warnings
 from typing import Any
 
 from nki_samples._frameworks import apply
 from nki_samples._host.arrays import dtype_name, is_tensor
 from nki_samples._operators.cache import cached_call
-from nki_samples._operators.limits import size_problem
 from nki_samples._operators.sample.operator import GRID_SAMPLE
 from nki_samples._operators.sample.sampling import MODES, PADDING_MODES, Sampling
-from nki_samples.functional._arguments import Array, check_array, flag, shown
+from nki_samples._operators.shapes import check_size
+from nki_samples.functional._arguments import Array, check_array, check_choice, flag
 from nki_samples.functional._spatial_checks import check_rank
 
 
@@ -35,8 +36,12 @@ def grid_sample(
     """
     aligned = False if align_corners is None else align_corners
     fields = sampling(input, grid, mode, padding_mode, aligned, channels_last)
-    if align_corners is None:
-        _warn_of_default(input)
+    if align_corners is None and not _dynamo_is_tracing():  # A warning would break its graph.
+        warnings.warn(
+            "grid_sample takes align_corners=None as False, as PyTorch has since 1.3.0; "
+            "pass align_corners=True for its earlier behaviour, or False to silence this",
+            stacklevel=2,
+        )
     return apply(GRID_SAMPLE, input, grid, *fields)
 
 
@@ -53,8 +58,8 @@ def sampling(
     check_array("input", input)
     check_array("grid", grid)
     check_rank(input, (4, 5))
-    _check_choice("mode", mode, MODES)
-    _check_choice("padding_mode", padding_mode, PADDING_MODES)
+    check_choice("mode", mode, MODES)
+    check_choice("padding_mode", padding_mode, PADDING_MODES)
     if mode == "bicubic" and input.ndim == 5:
         raise ValueError("mode must be bilinear or nearest for an input of 5 axes, got 'bicubic'")
     flags = flag("align_corners", align_corners), flag("channels_last", channels_last)
@@ -64,19 +69,11 @@ def sampling(
     if any(length == 0 for length in described.split(shape)[2]):
         raise ValueError(f"input must have no empty spatial axis, got shape {shape}")
     _check_grid(grid, input)
-    if problem := size_problem("input", shape, input.dtype.itemsize):
-        raise ValueError(f"{problem}; split the batch")
-    if problem := size_problem("grid", tuple(grid.shape), grid.dtype.itemsize):
-        raise ValueError(f"{problem}; split the batch or the grid")
-    result = described.with_lengths(shape, grid.shape[1:-1])
-    if problem := size_problem("output", result, input.dtype.itemsize):
-        raise ValueError(f"{problem}; split the batch or the grid")
+    check_size("input", shape, input.dtype.itemsize, "; split the batch")
+    check_size("grid", grid.shape, grid.dtype.itemsize, "; split the batch or the grid")
+    output = described.with_lengths(shape, grid.shape[1:-1])
+    check_size("output", output, input.dtype.itemsize, "; split the batch or the grid")
     return described
-
-
-def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {shown(value)}")
 
 
 def _check_grid(grid: Any, input: Any) -> None:
@@ -98,14 +95,6 @@ def _check_grid(grid: Any, input: Any) -> None:
         )
 
 
-def _warn_of_default(input: Any) -> None:
-    if is_tensor(input):
-        import torch
-
-        if torch.compiler.is_dynamo_compiling():  # A warning would break its graph.
-            return
-    warnings.warn(
-        "grid_sample takes align_corners=None as False, as PyTorch has since 1.3.0; "
-        "pass align_corners=True for its earlier behaviour, or False to silence this",
-        stacklevel=3,
-    )
+def _dynamo_is_tracing() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()

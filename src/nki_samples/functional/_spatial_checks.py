@@ -4,24 +4,15 @@
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from nki_samples.functional._arguments import flag, integer, plain, shown
+from nki_samples._operators.max_pool.pooling import Pooling
+from nki_samples._operators.shapes import split_shape
+from nki_samples.functional._arguments import check_array, flag, integer, plain, shown
 
 Ints = int | Sequence[int]
 
 INT32_MAX = 2**31 - 1
-
-
-class PoolingWindows(NamedTuple):
-    """Pooling windows that take spatial axes of `lengths` to `sizes`."""
-
-    lengths: Sequence[int]
-    sizes: Sequence[int]
-    kernel_size: Sequence[int]
-    stride: Sequence[int]
-    padding: Sequence[int]
-    dilation: Sequence[int]
 
 
 def windows(
@@ -32,9 +23,11 @@ def windows(
     padding: Any,
     dilation: Any,
     ceil_mode: Any,
-    channels_last: bool,
-) -> PoolingWindows:
+    channels_last: Any,
+) -> Pooling:
     """Check the arguments of pooling over `dims` spatial axes, and count the windows."""
+    check_array("input", input)
+    last = flag("channels_last", channels_last)
     check_rank(input, (dims + 1, dims + 2))
     kernels = _window("kernel_size", kernel_size, dims, smallest=1)
     strides = kernels if plain(stride) in (None, []) else _window("stride", stride, dims, 1)
@@ -48,7 +41,7 @@ def windows(
         )
     check_filled(input, dims + 1)
 
-    lengths, sizes = spatial_lengths(input, dims, channels_last), []
+    lengths, sizes = spatial_lengths(input, dims, last), []
     for axis, length in enumerate(lengths):
         step, pad = strides[axis], pads[axis]
         span = (kernels[axis] - 1) * dilations[axis] + 1
@@ -61,7 +54,7 @@ def windows(
                 f"kernel_size must fit in the input's {lengths}, got {shown(kernel_size)}{dilated}"
             )
         sizes.append(size)
-    return PoolingWindows(lengths, sizes, kernels, strides, pads, dilations)
+    return Pooling(lengths, sizes, kernels, strides, pads, dilations, last)
 
 
 def adaptive_sizes(output_size: Any, lengths: Sequence[int]) -> list[int]:
@@ -84,8 +77,8 @@ def checked_size(name: str, value: Any, smallest: int) -> int:
 
 
 def spatial_lengths(input: Any, dims: int, channels_last: bool) -> tuple[int, ...]:
-    end = input.ndim - 1 if channels_last else input.ndim
-    return tuple(input.shape[end - dims : end])
+    _, lengths, _ = split_shape(input.shape, dims, channels_last)
+    return lengths
 
 
 def check_rank(input: Any, ranks: tuple[int, ...], condition: str = "") -> None:

@@ -6,11 +6,33 @@ from typing import Any
 import numpy as np
 
 from nki_samples import SENTINEL
-from nki_samples._host.arrays import arange, astype, dtype_name, is_jax, is_tensor, namespace
+from nki_samples._host.arrays import arange, astype, copy, dtype_name, is_jax, is_tensor, namespace
+from nki_samples._operators.base import Array, Spec, Stackable
 from nki_samples._operators.indexing.layout import Layout
 
 # The largest value of each index dtype, which marks padding as `SENTINEL` does.
 LARGEST = {"int64": 2**63 - 1, "int32": SENTINEL, "uint32": 2**32 - 1}
+
+
+class CheckRange(Stackable):
+    """`IndexError` for the first stray, or a copy of `indices`, whose users then come after it."""
+
+    name = "check_range"
+    reads_elements = True
+
+    def run(self, name: str, indices: Array, length: int, padded: bool) -> Array:
+        outside = strays(indices, length, padded)
+        if outside.any():
+            rule = f"be in [0, {length})" + (" or a sentinel" if padded else "")
+            first = astype(indices, "int64").reshape(-1)[outside.reshape(-1)][0]
+            raise IndexError(f"{name} must {rule}, got {int(first)}")
+        return copy(indices)
+
+    def results(self, name: str, indices: Array, *_: Any) -> Spec:
+        return Spec(indices.shape, indices.dtype)
+
+
+CHECK_RANGE = CheckRange()
 
 
 def beside(table: Any, indices: Any) -> Any:
@@ -35,16 +57,6 @@ def strays(indices: Any, length: int, padded: bool) -> Any:
     return outside
 
 
-def check_range(name: str, indices: Any, length: int, padded: bool) -> Any:
-    """`indices`, or `IndexError` for the first stray."""
-    outside = strays(indices, length, padded)
-    if outside.any():
-        rule = f"be in [0, {length})" + (" or a sentinel" if padded else "")
-        first = astype(indices, "int64").reshape(-1)[outside.reshape(-1)][0]
-        raise IndexError(f"{name} must {rule}, got {int(first)}")
-    return indices
-
-
 def wrapped(indices: Any, length: int) -> Any:
     """`indices`, with those from `-length` to -1 counted from the end."""
     if dtype_name(indices) == "uint32":
@@ -53,13 +65,18 @@ def wrapped(indices: Any, length: int) -> Any:
     return namespace(indices).where(from_end, indices + length, indices)
 
 
+def narrowed(indices: Any, length: int) -> Any:
+    """`indices` in int32, where those outside [0, length) are still outside."""
+    if dtype_name(indices) == "int32":
+        return indices
+    return astype(_comparable(indices).clip(-1, length), "int32")
+
+
 def to_rows(indices: Sequence[Any], layout: Layout) -> Any:
     """Each lane's row of the layout's matrix. One with any index out of range gets no such row."""
     batch, blocks, length = layout.batch, layout.blocks, layout.length
     if len(indices) == 1 and batch * blocks == 1:  # The kernels test the range themselves.
-        (rows,) = indices
-        if dtype_name(rows) != "int32":
-            rows = astype(_comparable(rows).clip(-1, length), "int32")
+        rows = narrowed(indices[0], length)
         return rows if rows.ndim == 1 else rows.reshape(layout.lanes)
     rows, outside = astype(indices[0], "int32"), strays(indices[0], layout.lengths[0], False)
     for index, axis_length in zip(indices[1:], layout.lengths[1:], strict=True):

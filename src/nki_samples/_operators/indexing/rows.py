@@ -5,13 +5,11 @@ for an inactive lane.
 """
 
 import math
-from importlib import import_module
 from typing import Any
 
-from nki_samples._host.arrays import arange, copy, dtype_name, full, namespace
-from nki_samples._operators.base import Apply, Array, Call, Operator, Spec, fold
-from nki_samples._operators.indexing.elementwise import EQUAL, WEIGH, cast, too_large
-from nki_samples._operators.indexing.indices import check_range
+from nki_samples._host.arrays import arange, dtype_name, full, namespace
+from nki_samples._operators.base import Apply, Array, Call, Operator, Spec, fold, launchers
+from nki_samples._operators.indexing.elementwise import EQUAL, WEIGH, cast
 
 _EXTREMES = ("max", "min")
 _NEUTRAL = {"add": 0, "max": -math.inf, "min": math.inf}
@@ -35,10 +33,11 @@ class Scatter(Operator):
         round_once: bool = False,
         include_self: bool = True,
     ) -> Array:
+        scatter = launchers("indexing.run").scatter
         if not include_self:
             neutral = full(table, values.shape, _NEUTRAL[op])
-            table = _plan().scatter(table, rows, neutral, "set", unique)
-        return _plan().scatter(table, rows, values, op, unique)
+            table = scatter(table, rows, neutral, "set", unique)
+        return scatter(table, rows, values, op, unique)
 
     def results(self, table: Array, *_: Any) -> Spec:
         return Spec(table.shape, table.dtype)
@@ -54,14 +53,15 @@ class Scatter(Operator):
             picked = apply(GATHER, grad, rows, 0.0)
             if "table" in call.needs:
                 kept = apply(WEIGH, picked, old_share * call.include_self, dtype_name(grad))
-                grads["table"] = _set(apply, grad, rows, kept, call.unique)
+                grads["table"] = scattered(apply, grad, rows, kept, "set", call.unique)
             if "values" in call.needs:
                 grads["values"] = apply(WEIGH, picked, lane_share, dtype_name(call.values))
             return grads
         if call.op == "set" and not call.unique and "values" in call.needs:
             rows = _winners(apply, rows, grad.shape[0])
         if (call.op == "set" or not call.include_self) and "table" in call.needs:
-            grads["table"] = _set(apply, grad, rows, full(grad, call.values.shape, 0), call.unique)
+            zeros = full(grad, call.values.shape, 0)
+            grads["table"] = scattered(apply, grad, rows, zeros, "set", call.unique)
         if "values" in call.needs:
             grads["values"] = cast(apply, apply(GATHER, grad, rows, 0.0), dtype_name(call.values))
         return grads
@@ -71,16 +71,14 @@ class Scatter(Operator):
         if op in _EXTREMES:
             old_share, lane_share = _shares(apply, call, call.include_self)
             kept = apply(WEIGH, apply(GATHER, table, call.rows, 0.0), old_share, dtype_name(table))
-            table = _set(apply, table, call.rows, kept, call.unique)
+            table = scattered(apply, table, call.rows, kept, "set", call.unique)
             values, op = apply(WEIGH, values, lane_share, dtype_name(table)), "add"
-        return apply(self, table, call.rows, values, op, call.unique, True, call.include_self)
+        return apply(self, *call.replaced(table=table, values=values, op=op))
 
-    def batch(self, apply: Apply, size: int, *arguments: Any) -> Array:
-        table, rows, values, *constants = arguments
-        if too_large(size, table, values):
-            return super().batch(apply, size, *arguments)
-        stacked = fold(table, size), _stacked_rows(rows, size, table.shape[1]), fold(values, size)
-        return apply(self, *stacked, *constants).reshape(size, *table.shape[1:])
+    def batch(self, apply: Apply, size: int, call: Call) -> Array:
+        table, values = fold(call.table, size), fold(call.values, size)
+        rows = _stacked_rows(call, size)
+        return apply(self, *call.replaced(table=table, rows=rows, values=values))
 
 
 class ScatterInPlace(Operator):
@@ -88,7 +86,7 @@ class ScatterInPlace(Operator):
     mutates = ("table",)
 
     def run(self, table: Array, rows: Array, values: Array, op: str, unique: bool) -> None:
-        _plan().scatter_(table, rows, values, op, unique)
+        launchers("indexing.run").scatter_(table, rows, values, op, unique)
 
     def results(self, *_: Any) -> None:
         return None
@@ -96,68 +94,77 @@ class ScatterInPlace(Operator):
 
 class Gather(Operator):
     name = "gather"
+    saved = ("rows",)
+    shared = "table"
 
     def run(self, table: Array, rows: Array, fill_value: float) -> Array:
-        return _plan().gather(table, rows, fill_value)
+        return launchers("indexing.run").gather(table, rows, fill_value)
 
-    def results(self, table: Array, rows: Array, fill_value: float) -> Spec:
+    def results(self, table: Array, rows: Array, *_: Any) -> Spec:
         return Spec((rows.shape[0], table.shape[1]), table.dtype)
-
-    def saves(self, *_: Any) -> tuple[str, ...]:
-        return ("rows",)
 
     def gradient(self, apply: Apply, call: Call, grad: Array) -> dict[str, Array]:
         return {"table": sum_rows(apply, call.table, call.rows, grad)}
 
     def tangent(self, apply: Apply, call: Call, tangents: dict[str, Array]) -> Array:
-        return apply(self, tangents["table"], call.rows, 0.0)
+        return apply(self, *call.replaced(table=tangents["table"], fill_value=0.0))
 
-    def batch(self, apply: Apply, size: int, *arguments: Any) -> Array:
-        table, rows, fill_value = arguments
-        tables, length, width = table.shape
-        result = Spec((size, rows.shape[1], width), table.dtype)
-        if too_large(tables, table) or too_large(size, result):
-            return super().batch(apply, size, *arguments)
-        rows = fold(rows, size) if tables == 1 else _stacked_rows(rows, size, length)
-        return apply(self, fold(table, tables), rows, fill_value).reshape(result.shape)
+    def batch(self, apply: Apply, size: int, call: Call) -> Array:
+        tables = call.table.shape[0]
+        rows = fold(call.rows, size) if tables == 1 else _stacked_rows(call, size)
+        return apply(self, *call.replaced(table=fold(call.table, tables), rows=rows))
 
 
-class CheckRange(Operator):
-    """A copy of `indices`, so that whatever uses them comes after the check."""
+class Embedding(Gather):
+    """Its gradient skips `padding_row`, which is -1 where there is none."""
 
-    name = "check_range"
-    reads_elements = True
+    name = "embedding"
 
-    def run(self, name: str, indices: Array, length: int, padded: bool) -> Array:
-        return copy(check_range(name, indices, length, padded))
+    def run(  # type: ignore[override]
+        self,
+        table: Array,
+        rows: Array,
+        padding_row: int,
+        by_frequency: bool,
+        fill_value: float = 0.0,
+    ) -> Array:
+        return super().run(table, rows, fill_value)
 
-    def results(self, name: str, indices: Array, *_: Any) -> Spec:
-        return Spec(indices.shape, indices.dtype)
+    def gradient(self, apply: Apply, call: Call, grad: Array) -> dict[str, Array]:
+        rows = namespace(grad).where(call.rows == call.padding_row, -1, call.rows)
+        return {"table": sum_rows(apply, call.table, rows, grad, call.by_frequency)}
 
-    def batch(self, apply: Apply, size: int, *arguments: Any) -> Array:
-        return apply(self, *arguments)
+    def batch(self, apply: Apply, size: int, call: Call) -> Array:
+        # Each call counts its own frequencies, and each table has its own padding row.
+        if call.by_frequency or call.table.shape[0] > 1:
+            return None
+        return super().batch(apply, size, call)
 
 
-SCATTER, SCATTER_IN_PLACE, GATHER, CHECK_RANGE = Scatter(), ScatterInPlace(), Gather(), CheckRange()
-OPERATORS = (SCATTER, SCATTER_IN_PLACE, GATHER, CHECK_RANGE)
+SCATTER, SCATTER_IN_PLACE, GATHER, EMBEDDING = Scatter(), ScatterInPlace(), Gather(), Embedding()
+OPERATORS = (SCATTER, SCATTER_IN_PLACE, GATHER, EMBEDDING)
 
 
-def sum_rows(apply: Apply, table: Spec, rows: Array, terms: Array) -> Array:
-    """The gradient of a gather from `table`: each row's terms, summed in float32."""
+def scattered(
+    apply: Apply, table: Array, rows: Array, values: Array, op: str, unique: bool = False
+) -> Array:
+    return apply(SCATTER, table, rows, values, op, unique, True, True)
+
+
+def sum_rows(
+    apply: Apply, table: Spec, rows: Array, terms: Array, by_frequency: bool = False
+) -> Array:
+    """The gradient of a gather from `table`: the float32 sum of each row's terms, or their mean."""
     if dtype_name(table) not in ("float32", "bfloat16", "float16"):
         raise TypeError(
             f"table must be float32, bfloat16 or float16 for a gradient, got {dtype_name(table)}"
         )
-    zeros = full(terms, table.shape, 0, dtype_name(table))
-    return apply(SCATTER, zeros, rows, terms, "add", False, True, True)
-
-
-def _plan() -> Any:
-    return import_module("nki_samples._operators.indexing.run")
-
-
-def _set(apply: Apply, table: Array, rows: Array, values: Array, unique: bool) -> Array:
-    return apply(SCATTER, table, rows, values, "set", unique, True, True)
+    if by_frequency:
+        ones = full(terms, (rows.shape[0], 1), 1, "float32")
+        counts = sum_rows(apply, Spec((table.shape[0], 1), "float32"), rows, ones)
+        weights = namespace(terms).broadcast_to(1 / apply(GATHER, counts, rows, 1.0), terms.shape)
+        terms = apply(WEIGH, terms, weights, "float32")
+    return scattered(apply, full(terms, table.shape, 0, dtype_name(table)), rows, terms, "add")
 
 
 def _shares(apply: Apply, call: Call, with_old: bool) -> tuple[Array, Array]:
@@ -177,11 +184,12 @@ def _shares(apply: Apply, call: Call, with_old: bool) -> tuple[Array, Array]:
 def _winners(apply: Apply, rows: Array, row_count: int) -> Array:
     """`rows`, with -1 for each lane that a later one overwrites."""
     lanes = arange(rows, rows.shape[0])
-    last = _set(apply, full(rows, (row_count, 1), 0), rows, lanes[:, None], False)
+    last = scattered(apply, full(rows, (row_count, 1), 0), rows, lanes[:, None], "set")
     return namespace(rows).where(apply(GATHER, last, rows, -1.0)[:, 0] == lanes, rows, -1)
 
 
-def _stacked_rows(rows: Array, size: int, length: int) -> Array:
-    """Each call's rows, in `size` tables of `length` rows that lie one under another."""
+def _stacked_rows(call: Call, size: int) -> Array:
+    """The rows of `size` calls, in their tables laid one under another."""
+    rows, length = call.rows, call.table.shape[1]
     starts = arange(rows, size)[:, None] * length
     return fold(namespace(rows).where((rows >= 0) & (rows < length), rows + starts, -1), size)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nki_samples._host.arrays import arange, namespace
+from nki_samples._operators.shapes import split_shape, with_spatial
 
 
 class Pooling(NamedTuple):
@@ -33,13 +34,12 @@ class Pooling(NamedTuple):
 
     def with_spatial(self, shape: Sequence[int], spatial: Sequence[int]) -> tuple[int, ...]:
         """`shape` with other lengths for its spatial axes."""
-        end = len(shape) - 1 if self.channels_last else len(shape)
-        return (*shape[: end - len(spatial)], *spatial, *shape[end:])
+        return with_spatial(shape, spatial, self.channels_last)
 
     def planes_and_channels(self, shape: Sequence[int]) -> tuple[int, int]:
         """The elements before the spatial axes of `shape`, and those after them."""
-        end = len(shape) - 1 if self.channels_last else len(shape)
-        return math.prod(shape[: end - len(self.sizes)]), math.prod(shape[end:])
+        before, _, after = split_shape(shape, len(self.sizes), self.channels_last)
+        return math.prod(before), math.prod(after)
 
 
 def flat_rows(indices: Any, pooling: Pooling) -> Any:

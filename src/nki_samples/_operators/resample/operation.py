@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nki_samples._operators.limits import size_problem
 from nki_samples._operators.resample import modes
 from nki_samples._operators.resample.band import Band
+from nki_samples._operators.shapes import check_size, size_problem, with_spatial
 
 _NEAREST = {"nearest": modes.nearest, "nearest-exact": modes.nearest_exact}
 _FILTERS = {
@@ -43,10 +43,15 @@ class Operation(NamedTuple):
         """The operation that takes the result's gradient to the argument's."""
         return self._replace(transposed=not self.transposed)
 
+    def settled(self) -> "Operation":
+        """With tuples, which can be hashed, and with no size that torch.compile left symbolic."""
+        names = "lengths", "sizes", "kernel_size", "stride", "padding"
+        integers: dict[str, Any] = {name: tuple(map(int, getattr(self, name))) for name in names}
+        return self._replace(scales=tuple(self.scales), **integers)
+
     def result_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        end = len(shape) - 1 if self.channels_last else len(shape)
         resampled = self.lengths if self.transposed else self.sizes
-        return (*shape[: end - len(resampled)], *resampled, *shape[end:])
+        return with_spatial(shape, resampled, self.channels_last)
 
     def bands(self, shape: Sequence[int]) -> tuple[Band, ...]:
         """One for each axis of the argument but the planes."""
@@ -75,12 +80,10 @@ def check_limit(input: Any, operation: Operation, argument: str) -> Operation:
     """Pass `operation` on if input and output are under the size limit; `argument` enlarges."""
     shape, itemsize = tuple(input.shape), input.dtype.itemsize
     for name, own, advice in (
-        ("input", shape, ""),
-        ("output", operation.result_shape(shape), f" or reduce {argument}"),
+        ("input", shape, "; split the batch"),
+        ("output", operation.result_shape(shape), f"; split the batch or reduce {argument}"),
     ):
-        problem = size_problem(name, own, itemsize)
-        if itemsize == 1 and not problem and size_problem(name, own, 2):  # Offsets have a sign.
-            problem = f"{name} must have fewer than 2**31 elements, got shape {own}"
-        if problem:
-            raise ValueError(f"{problem}; split the batch{advice}")
+        check_size(name, own, itemsize, advice)
+        if itemsize == 1 and size_problem(name, own, 2):  # Offsets have a sign.
+            raise ValueError(f"{name} must have fewer than 2**31 elements, got shape {own}{advice}")
     return operation

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nki_samples._operators.shapes import split_shape, with_spatial
+
 #: In the order in which ATen numbers them.
 MODES = ("bilinear", "nearest", "bicubic")
 PADDING_MODES = ("zeros", "border", "reflection")
@@ -16,11 +18,10 @@ class Sampling(NamedTuple):
 
     def split(self, shape: Sequence[int]) -> tuple[int, int, tuple[int, ...]]:
         """The batch, the channels and the spatial lengths of an input or a result."""
-        if self.channels_last:
-            return shape[0], shape[-1], tuple(shape[1:-1])
-        return shape[0], shape[1], tuple(shape[2:])
+        before, lengths, after = split_shape(shape, len(shape) - 2, self.channels_last)
+        batch, channels = before + after
+        return batch, channels, lengths
 
     def with_lengths(self, shape: Sequence[int], lengths: Sequence[int]) -> tuple[int, ...]:
         """The shape of an input or a result, with other spatial lengths."""
-        batch, channels, _ = self.split(shape)
-        return (batch, *lengths, channels) if self.channels_last else (batch, channels, *lengths)
+        return with_spatial(shape, lengths, self.channels_last)
