@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from nki_samples._host.chip import OVERRIDE
 from nki_samples._runtime import backend as _backend
-from nki_samples.emulator._reading import READING, READINGS
+from nki_samples.emulator._numbers import READING, READINGS
 from tests.machine import Machine
 
 pytest.register_assert_rewrite("tests.support")

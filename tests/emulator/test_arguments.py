@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 
 import nki_samples
 from nki_samples import emulator
+from nki_samples.emulator import _values
 from nki_samples.emulator._errors import DeviceError, NkiValidationError
-from nki_samples.emulator._isa import _dma
 from tests.emulator.kit import blank, column, loaded, nisa, nki, nl, rows_of, run, stored
 
 pytestmark = pytest.mark.usefixtures("trn2")
@@ -115,12 +115,12 @@ def test_unusual_torch_tensors():
 def test_ctrl_c_leaves_the_arguments_as_they_were(order, transfers, monkeypatch):
     countdown = iter(range(transfers - 1))
 
-    def interrupting(*arguments, mark=_dma.mark_written):
+    def interrupting(*arguments, mark=_values.mark_written):
         if next(countdown, None) is None:
             raise KeyboardInterrupt
         mark(*arguments)
 
-    monkeypatch.setattr(_dma, "mark_written", interrupting)
+    monkeypatch.setattr(_values, "mark_written", interrupting)
     x = X.copy(order)
     with pytest.raises(KeyboardInterrupt):
         double_rows(x)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nki_samples.emulator._errors import NkiValidationError
-from nki_samples.emulator._frontend import FRONTEND
+from nki_samples.emulator._subset import FRONTEND
 from tests.emulator.kit import nisa, nki, nl
 
 X = np.ones((2, 2), np.float32)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nki_samples.emulator._reading import READING
+from nki_samples.emulator._numbers import READING
 from tests.emulator.kit import blank, computed, nisa, nl
 
 pytestmark = pytest.mark.usefixtures("trn2")

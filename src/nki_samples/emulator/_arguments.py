@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from nki_samples._host.arrays import dtype_for, dtype_name, is_tensor, to_numpy, to_tensor
-from nki_samples.emulator._dtypes import NUMPY
+from nki_samples._host.arrays import dtype_for, dtype_name, is_jax, is_tensor, to_numpy, to_tensor
 from nki_samples.emulator._errors import refuse
-from nki_samples.emulator._memory import Allocation, MemoryRegion
+from nki_samples.emulator._memory import Allocation, MemoryRegion, Rows
+from nki_samples.emulator._numbers import NUMPY, bits
 from nki_samples.emulator._patterns import repeats
 from nki_samples.emulator._tensor import Tensor
-from nki_samples.emulator._values import array
-from nki_samples.emulator._watchers import Journal
+from nki_samples.emulator._trace import Instruction, recording
+from nki_samples.emulator._values import Watcher, array
 
 
 def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any) -> Any:
@@ -26,6 +26,26 @@ def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any) -> An
     if type(value) is dict:
         return {key: map_leaves(function, key, element) for key, element in value.items()}
     return function(name, value)
+
+
+class Journal(Watcher):
+    """What a launch overwrites in its arguments, so that one which is stopped can be undone.
+
+    Unlike a copy of the arguments, it costs nothing for the rows that the launch leaves alone.
+    """
+
+    def __init__(self) -> None:
+        self._overwritten: list[tuple[np.ndarray, Rows, np.ndarray]] = []
+
+    def write(self, instruction: Instruction, dst: Tensor, rows: Rows, values: np.ndarray) -> None:
+        self.keep(bits(array(dst)), rows)
+
+    def keep(self, target: np.ndarray, rows: Rows = ...) -> None:
+        self._overwritten.append((target, rows, np.array(target[rows])))
+
+    def undo(self) -> None:
+        for target, rows, values in reversed(self._overwritten):
+            target[rows] = values
 
 
 class Arguments:
@@ -52,7 +72,6 @@ class Arguments:
             else:
                 host = _host(name, value)
             allocation = Allocation(host.shape, dtype, MemoryRegion.shared_hbm, f"argument {name}")
-            allocation.undefined = False
             self._given[allocation], self._hosts[allocation] = value, host
             return Tensor.whole(allocation)
         if hasattr(value, "__dlpack__"):
@@ -71,8 +90,7 @@ class Arguments:
                     f"got a {obstacle}"
                 )
             if allocation.fits:
-                data = np.require(host, host.dtype.newbyteorder("="), ("C", "A", "E"))
-                allocation.data = data.reshape(-1).view(np.uint8)
+                allocation.hold(np.require(host, host.dtype.newbyteorder("="), ("C", "A", "E")))
 
     def write_back(self, allocation: Allocation, journal: Journal) -> None:
         host, updated = self._hosts[allocation], array(Tensor.whole(allocation))
@@ -115,3 +133,41 @@ def _unwritable(given: Any, host: np.ndarray) -> str:
     if repeats(host.shape, host.strides):
         return "broadcast array"
     return "" if host.flags.writeable else "read-only array"
+
+
+def holds_jax(value: Any) -> bool:
+    if isinstance(value, (int, float, str)):
+        return False
+    if isinstance(value, (tuple, list, dict)):
+        return any(map(holds_jax, value.values() if isinstance(value, dict) else value))
+    return is_jax(value)
+
+
+def launch_in_jax(launch: Callable[[Any], Any], arguments: Any) -> Any:
+    """`launch(arguments)` on NumPy copies: at once, or as a callback under `jit` and `vmap`.
+
+    JAX's arrays are immutable, so an update in place shows only in the result.
+    """
+    import jax
+
+    leaves, structure = jax.tree.flatten(arguments)
+    arrays = {at: leaf for at, leaf in enumerate(leaves) if is_jax(leaf)}
+
+    def launch_on(hosts: list[np.ndarray]) -> Any:
+        replaced = dict(enumerate(leaves)) | dict(zip(arrays, hosts, strict=True))
+        return launch(jax.tree.unflatten(structure, replaced.values()))
+
+    def on_copies(*values: Any) -> Any:
+        return launch_on([np.array(value) for value in values])
+
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in arrays.values()):
+        with recording():  # gives the results' shapes, and raises any refusal while JAX traces
+            results = launch_on([np.zeros(leaf.shape, leaf.dtype) for leaf in arrays.values()])
+        return jax.pure_callback(on_copies, results, *arrays.values(), vmap_method="sequential")
+    for leaf in arrays.values():
+        if any(device.platform != "cpu" for device in leaf.devices()):
+            raise ValueError(
+                f"arrays must be on the CPU to be emulated, got one on {leaf.devices()}; move it "
+                "with jax.device_put, or use AWS's SDK with NKI_SAMPLES_BACKEND=device"
+            )
+    return jax.tree.map(jax.numpy.asarray, on_copies(*arrays.values()))

@@ -1,145 +1,84 @@
 """Runs the traces of a launch."""
 
-from collections import deque
 from collections.abc import Iterator
 from itertools import chain, zip_longest
 
 import numpy as np
 
 from nki_samples.emulator._errors import DeviceError
-from nki_samples.emulator._hazards.overtaking import Overtaking, constant_tiles
-from nki_samples.emulator._hazards.sharing import Sharing
-from nki_samples.emulator._hazards.words import Words, can_split_words
-from nki_samples.emulator._memory import Allocation, MemoryRegion
-from nki_samples.emulator._patterns import reach
-from nki_samples.emulator._placement import PlacedTiles
+from nki_samples.emulator._memory import PARTITIONS, Allocation, Mask, MemoryRegion, capacity
 from nki_samples.emulator._tensor import Tensor
-from nki_samples.emulator._trace import MEETINGS, Instruction, unrolled
-from nki_samples.emulator._values import array, bits, mark_written, scalar, undefined
-from nki_samples.emulator._watchers import WATCHERS, Watcher
+from nki_samples.emulator._trace import Instruction, Trace, setting, unrolled
+from nki_samples.emulator._values import WATCHERS, Watcher, array, scalar, undefined, write
 
 
-def check_barriers(traces: list[list[Instruction]]) -> None:
-    for name in MEETINGS:
-        barriers = [[step for step in trace if step.name == name] for trace in traces]
-        counts = [len(found) for found in barriers]
-        if min(counts) != max(counts):
-            max(barriers, key=len)[min(counts)].fail(
-                f"both cores must reach every {name}, or the device hangs; got {counts[0]} on "
-                f"core 0 and {counts[1]} on core 1"
-            )
-
-
-def hazard_watchers(traces: list[list[Instruction]]) -> dict[Allocation, list[Watcher]]:
-    """For each allocation in HBM that a launch writes, the hazards that it is open to."""
-    steps = list(chain(*traces))
-    views = (view for step in steps if step.engine == "dma" for view in step.reads + step.writes)
-    indexed = {view.allocation for view in views if view.vector_offset}
-    constants = constant_tiles(steps) if indexed else set()
-    found: dict[Allocation, list[Watcher]] = {}
-    for allocation in (dst.allocation for step in steps if step.run for dst in step.writes):
-        if allocation.on_chip or allocation in found:
-            continue
-        found[allocation] = []
-        if len(traces) > 1 and allocation.buffer is MemoryRegion.shared_hbm:
-            found[allocation].append(Sharing(allocation))
-            if can_split_words(allocation):
-                found[allocation].append(Words(allocation))
-        if allocation in indexed:
-            found[allocation].append(Overtaking(allocation, constants))
-    return found
-
-
-def execute(
-    queues: list[deque[Instruction]], chip: str, watchers: dict[Allocation, list[Watcher]]
-) -> None:
+def execute(traces: list[Trace], chip: str, watchers: dict[Allocation, list[Watcher]]) -> None:
     """Run the cores in turn from one meeting to the next.
 
     Each instruction is dropped once it has run, so that a tile's data goes with its last use.
     """
-    token = WATCHERS.set(watchers)
-    try:
-        with np.errstate(all="ignore"):
-            for meeting in zip_longest(*(_run_core(queue, chip) for queue in queues)):
-                _meet(meeting, watchers)
-    finally:
-        WATCHERS.reset(token)
+    with setting(WATCHERS, watchers), np.errstate(all="ignore"):
+        for first, second in zip_longest(*(_run_core(trace, chip) for trace in traces)):
+            if first is None or second is None or first.name != second.name:
+                (first or second).fail("both cores must come here together, or the device hangs")
+            if first.name == "sendrecv":
+                _exchange(first, second)
+            elif first.writes[0].allocation is second.writes[0].allocation:
+                for watcher in watchers.get(first.writes[0].allocation, ()):
+                    watcher.settle()
     for watcher in chain(*watchers.values()):
         watcher.settle()
 
 
-def _run_core(queue: deque[Instruction], chip: str) -> Iterator[Instruction]:
+def _run_core(trace: Trace, chip: str) -> Iterator[Instruction]:
     """Run one core's instructions, and pause at each that waits for the other core."""
     buffers: dict[MemoryRegion, PlacedTiles] = {}
-    for instruction in unrolled(queue):
-        in_bounds = True
-        for view in instruction.reads + instruction.writes:
-            if view.scalar_offset is not None or view.allocation.address:
-                in_bounds = _locate(instruction, buffers, chip)
-                break
+    for instruction in unrolled(trace):
+        views = instruction.sources() + instruction.writes
+        for view in views:
+            if view.allocation.address:
+                if view.buffer not in buffers:
+                    buffers[view.buffer] = PlacedTiles(view.buffer, chip)
+                buffers[view.buffer].use(view.allocation, *view.allocation.address)
+        in_bounds = _shift(instruction, views)
         if instruction.run is None:
             yield instruction
         elif in_bounds:
             instruction.run(instruction)
 
 
-def _locate(instruction: Instruction, buffers: dict[MemoryRegion, PlacedTiles], chip: str) -> bool:
-    """Settle where the operands are, and say whether all of them are within their tensors."""
-    views = instruction.sources() + instruction.writes
-    for tile in (view.allocation for view in views):
-        if tile.address:
-            if tile.buffer not in buffers:
-                buffers[tile.buffer] = PlacedTiles(tile.buffer, chip)
-            buffers[tile.buffer].use(tile, tile.address)
-    return all(
-        _shift(instruction, view, scalar(instruction, view.scalar_offset))
-        for view in views
-        if view.scalar_offset is not None
-    )
-
-
-def _shift(instruction: Instruction, view: Tensor, index: int) -> bool:
-    """Move a view by its `scalar_offset`, and say whether it is still within its tensor."""
-    view.shift = index * view.scalar_step
-    allocation, free = view.allocation, int(view.allocation.on_chip)
-    size = (allocation.partition_bytes or allocation.nbytes) // view.itemsize
-    low, high = reach(view.shape[free:], view.strides[free:])
-    first = view.offset % size + view.shift
-    if index >= 0 and first + low >= 0 and first + high < size:
-        return True
-    if not instruction.options.get("skips"):
-        instruction.fail(
-            f"index out of bounds (NRT_EXEC_OOB): scalar_offset must keep {view} within "
-            f"{allocation.label}, got {index}"
-        )
-    return False
-
-
-def _meet(meeting: tuple[Instruction, ...], watchers: dict[Allocation, list[Watcher]]) -> None:
-    first, second = meeting
-    if first is None or second is None or first.name != second.name:
-        (first or second).fail("both cores must come here together, or the device hangs")
-    if first.name == "sendrecv":
-        _exchange(meeting)
-    elif first.writes[0].allocation is second.writes[0].allocation:
-        for watcher in watchers.get(first.writes[0].allocation, ()):
-            watcher.settle()
-
-
-def _exchange(meeting: tuple[Instruction, ...]) -> None:
-    sent = [(bits(array(step.reads[0])).copy(), undefined(step.reads[0])) for step in meeting]
-    for step in meeting:
-        (dst,), sender = step.writes, meeting[step.options["source"]]
-        values, spoilt = sent[sender.core]
-        expected = (step.core, step.options["pipe"], dst.size, dst.dtype)
-        options, (src,) = sender.options, sender.reads
-        if (options["target"], options["pipe"], src.size, src.dtype) != expected:
-            step.fail(
-                f"core {sender.core} must send {dst} to core {step.core} on pipe {expected[1]}, "
-                f"got {src} to core {options['target']} on pipe {options['pipe']}"
+def _shift(instruction: Instruction, views: tuple[Tensor, ...]) -> bool:
+    """Move each view by its `scalar_offset`, and say whether all are still within their tensors."""
+    for view in views:
+        if view.scalar_offset is None:
+            continue
+        index, allocation = scalar(instruction, view.scalar_offset), view.allocation
+        view.shift = index * view.scalar_step
+        size = (allocation.partition_bytes or allocation.nbytes) // view.itemsize
+        low, high = view.reach(view.fixed_axes)
+        first = view.offset % size + view.shift
+        if index < 0 or first + low < 0 or first + high >= size:
+            if instruction.options.get("oob_mode") == "skip":
+                return False
+            instruction.fail(
+                f"index out of bounds (NRT_EXEC_OOB): scalar_offset must keep {view} within "
+                f"{allocation.label}, got {index}"
             )
-        bits(array(dst))[...] = values.reshape(dst.shape)
-        mark_written(step, dst, None if spoilt is None else spoilt.reshape(dst.shape))
+    return True
+
+
+def _exchange(*meeting: Instruction) -> None:
+    sent = [(array(step.reads[0]).copy(), undefined(step.reads[0])) for step in meeting]
+    for step in meeting:
+        sender, pipe = meeting[step.options["source"]], step.options["pipe"]
+        dst, src = step.writes[0], sender.reads[0]
+        target, their_pipe = sender.options["target"], sender.options["pipe"]
+        if (target, their_pipe, src.size, src.dtype) != (step.core, pipe, dst.size, dst.dtype):
+            step.fail(
+                f"core {sender.core} must send {dst} to core {step.core} on pipe {pipe}, "
+                f"got {src} to core {target} on pipe {their_pipe}"
+            )
+        write(step, dst, *sent[sender.core])
 
 
 def check_written(output: Tensor, where: str) -> None:
@@ -152,3 +91,42 @@ def check_written(output: Tensor, where: str) -> None:
             f"{output.size} elements of {output.allocation.label}, first at {first}; "
             f"{output.allocation.undefined_origin or 'they were never written'}"
         )
+
+
+class PlacedTiles:
+    """The tiles with an `address` in one core's SBUF or PSUM, which share bytes where they overlap.
+
+    Each keeps its own array, as other tiles do. When one is used, those that it overlaps hand their
+    bytes back to the buffer, and it takes its own from there.
+    """
+
+    def __init__(self, buffer: MemoryRegion, chip: str) -> None:
+        shape = (PARTITIONS, capacity(buffer, chip))
+        self._bytes, self._written = np.zeros(shape, np.uint8), np.zeros(shape, bool)
+        self._current: dict[Allocation, tuple[slice, slice]] = {}
+
+    def use(self, tile: Allocation, partition: int, byte: int) -> None:
+        if tile in self._current:
+            return
+        place = np.s_[partition : partition + tile.shape[0], byte : byte + tile.partition_bytes]
+        for other, theirs in list(self._current.items()):
+            sides = zip(place, theirs, strict=True)
+            if all(one.start < two.stop and two.start < one.stop for one, two in sides):
+                self._hand_back(other)
+        self._current[tile] = place
+        tile.data = self._bytes[place].flatten()
+        tile.from_matmul = Mask()
+        written = self._written[place]
+        if written.all() or not written.any():
+            tile.undefined = Mask(not written[0, 0])
+        else:
+            tile.undefined = Mask((~written).view(np.uint8).reshape(-1, tile.grain).max(axis=1))
+
+    def _hand_back(self, tile: Allocation) -> None:
+        place, partitions = self._current.pop(tile), tile.shape[0]
+        self._bytes[place] = np.asarray(tile.data).reshape(partitions, -1)
+        flags = tile.undefined.flags
+        if isinstance(flags, bool):
+            self._written[place] = not flags
+        else:
+            self._written[place] = (flags == 0).repeat(tile.grain).reshape(partitions, -1)

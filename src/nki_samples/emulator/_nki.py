@@ -7,32 +7,28 @@ import inspect
 import operator
 import pkgutil
 import threading
-from collections import deque
 from collections.abc import Callable
 from itertools import chain
 from typing import Any, overload
 
 from nki_samples._host.chip import chip_name
-from nki_samples.emulator._arguments import Arguments, map_leaves
+from nki_samples.emulator import _hazards, _races
+from nki_samples.emulator._arguments import Arguments, Journal, holds_jax, launch_in_jax, map_leaves
 from nki_samples.emulator._errors import NkiValidationError, not_offered, refuse
-from nki_samples.emulator._execute import check_barriers, check_written, execute, hazard_watchers
-from nki_samples.emulator._frontend import check_python, report
-from nki_samples.emulator._hazards.banks import check_banks
-from nki_samples.emulator._hazards.forwarding import check_forwarding
-from nki_samples.emulator._hazards.words import check_words
-from nki_samples.emulator._isa._operands import HBM, check_allocation
-from nki_samples.emulator._jax import holds_jax, launch_in_jax
-from nki_samples.emulator._memory import Allocation, MemoryRegion
+from nki_samples.emulator._execute import check_written, execute
+from nki_samples.emulator._isa import _check as check
+from nki_samples.emulator._memory import HBM, SHARED_HBM, Allocation, Mask
+from nki_samples.emulator._subset import check_python, report
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import (
     CORE,
     Core,
-    Instruction,
     Launch,
+    Trace,
     current_recording,
+    setting,
     uncollected,
 )
-from nki_samples.emulator._watchers import Journal
 
 _COMPILER_OPTIONS = ("debug_kernel", "experimental_flags", "show_compiler_tb")  # ignored here
 _DEVICE = threading.RLock()  # which runs one launch at a time
@@ -78,7 +74,6 @@ class Kernel:
             return operator.getitem, (Kernel(self.func), self._grid)
         return pkgutil.resolve_name, (name,)
 
-    @uncollected()
     def _launch(self, chip: str, given: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
         record = current_recording()
         arguments = Arguments(chip, takes_meta=record is not None)
@@ -86,92 +81,83 @@ class Kernel:
         for name, value in bound.arguments.items():
             bound.arguments[name] = map_leaves(arguments.convert, name, value)
 
-        traces, returned, shared = self._trace(chip, bound)
-        outputs = self._outputs(returned)
-        if chip == "trn1":
-            self._refuse_shared_scratch(shared, outputs)
-        check_barriers(traces)
-        check_banks(traces)
-        recorded = [] if record is None else traces.copy()
-        if record is not None:
-            record.launches.append(Launch(self.func.__name__, chip, recorded))
-        computed = record is None or (record.values and arguments.meta is None)
-        if computed:
-            with _DEVICE:
-                self._run(traces, chip, arguments, outputs)
-        else:
-            check_words(traces)
-        results = [arguments.result(output, computed) for output in outputs]
-        for step in chain(*recorded) if computed else ():  # a record needs none of the data
-            for view in step.reads + step.writes:
-                view.allocation.data, view.allocation.undefined = None, True
-        return results[0] if isinstance(returned, Tensor) else tuple(results)
+        with uncollected():
+            shared: list[Allocation] = []
+            traces, returned = [], []
+            for index in range(self._grid or 1):
+                core = Core(chip, index, self._grid, shared)
+                returned.append(self._trace(core, bound))
+                report(self.func, core.rejected)
+                _hazards.check_forwarding(core.trace)
+                traces.append(core.trace)
+            outputs = self._outputs(returned[0], chip, shared)
+            _hazards.check_meetings(traces)
+            for trace in traces:
+                _hazards.check_banks(trace)
 
-    def _trace(
-        self, chip: str, bound: inspect.BoundArguments
-    ) -> tuple[list[list[Instruction]], Any, list[Allocation]]:
-        """Run the kernel's Python once for each core."""
-        shared: list[Allocation] = []
-        traces, returned = [], []
-        for index in range(self._grid or 1):
-            core = Core(chip, index, self._grid, shared)
-            token = CORE.set(core)
-            try:
-                returned.append(self.func(*bound.args, **bound.kwargs))
-            except AttributeError as error:
-                if error.name == "depends_on":  # instructions return nothing here
-                    not_offered("NkiInstruction.depends_on")
-                raise
-            finally:
-                CORE.reset(token)
-            if core.open_loops:
-                raise NkiValidationError(
-                    f"{core.open_loops[-1]}: a device loop must run to its end, and a register "
-                    "can decide only a `while`; got `break`, `return` or `if`"
-                )
-            report(self.func, core.rejected)
-            check_forwarding(core.trace)
-            traces.append(core.trace)
-        return traces, returned[0], shared
+            recorded = []
+            if record is not None:
+                recorded = [list(trace) for trace in traces]
+                record.launches.append(Launch(self.func.__name__, chip, recorded))
+            computed = record is None or (record.values and arguments.meta is None)
+            if computed:
+                with _DEVICE:
+                    self._run(traces, chip, arguments, outputs)
+            else:
+                _races.check_words(traces)
+            results = [arguments.result(output, computed) for output in outputs]
+            if computed:
+                for step in chain(*recorded):  # a record needs none of the data
+                    for view in step.reads + step.writes:
+                        view.allocation.data, view.allocation.undefined = None, Mask(True)
+            return results[0] if isinstance(returned[0], Tensor) else tuple(results)
 
-    def _outputs(self, returned: Any) -> list[Tensor]:
+    def _trace(self, core: Core, bound: inspect.BoundArguments) -> Any:
+        """Run the kernel's Python for one core, and give what it returns."""
+        try:
+            with setting(CORE, core):
+                returned = self.func(*bound.args, **bound.kwargs)
+        except AttributeError as error:
+            if error.name == "depends_on":  # instructions return nothing here
+                not_offered("NkiInstruction.depends_on")
+            raise
+        if core.open_loops:
+            raise NkiValidationError(
+                f"{core.open_loops[-1]}: a device loop must run to its end, and a register "
+                "can decide only a `while`; got `break`, `return` or `if`"
+            )
+        return returned
+
+    def _outputs(self, returned: Any, chip: str, shared: list[Allocation]) -> list[Tensor]:
         outputs = list(returned) if isinstance(returned, (tuple, list)) and returned else [returned]
         # AWS's tutorials return private HBM, which on one core is all there is.
-        allowed = (MemoryRegion.shared_hbm,) if self._grid == 2 else HBM
+        allowed = SHARED_HBM if self._grid == 2 else HBM
         for output in outputs:
             if not isinstance(output, Tensor) or output.buffer not in allowed:
                 raise NkiValidationError(
                     f"{self._where()}: a kernel must return tensors in shared_hbm, got {output}"
                 )
-            check_allocation(output.allocation)
-        return outputs
-
-    def _refuse_shared_scratch(self, shared: list[Allocation], outputs: list[Tensor]) -> None:
-        returned = {output.allocation for output in outputs}
+            check.allocation(output.allocation)
+        kept = {output.allocation for output in outputs}
         for allocation in shared:
-            if allocation.fits and allocation not in returned:
+            if chip == "trn1" and allocation.fits and allocation not in kept:
                 raise NkiValidationError(
                     f"{self._where()}: scratch must be in nl.private_hbm on trn1, where "
                     f"shared_hbm holds only outputs, got {allocation.label}"
                 )
+        return outputs
 
     def _run(
-        self,
-        traces: list[list[Instruction]],
-        chip: str,
-        arguments: Arguments,
-        outputs: list[Tensor],
+        self, traces: list[Trace], chip: str, arguments: Arguments, outputs: list[Tensor]
     ) -> None:
-        watchers = hazard_watchers(traces)
+        watchers = _races.watch_races(traces)
         arguments.attach(watchers)
         journal = Journal()
         updated = [allocation for allocation in watchers if allocation in arguments]
         for allocation in updated:
             watchers[allocation].append(journal)
-        queues = [deque(trace) for trace in traces]
-        traces.clear()
         try:
-            execute(queues, chip, watchers)
+            execute(traces, chip, watchers)
             for output in outputs + [Tensor.whole(allocation) for allocation in updated]:
                 check_written(output, self._where())
             for allocation in updated:

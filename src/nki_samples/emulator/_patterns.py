@@ -40,24 +40,6 @@ def steps_and_counts(pattern: Pattern, limit: int) -> tuple[tuple[int, ...], tup
     return integers("strides", steps), counts
 
 
-def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    strides = [1]
-    for length in shape[:0:-1]:
-        strides.append(strides[-1] * length)
-    return tuple(strides[::-1])
-
-
-def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
-    """The lowest and highest element that a pattern touches, relative to its first."""
-    low = high = 0
-    for axis, stride in enumerate(strides):
-        if stride < 0:
-            low += (shape[axis] - 1) * stride
-        else:
-            high += (shape[axis] - 1) * stride
-    return low, high
-
-
 def repeats(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return any(count > 1 and not stride for count, stride in zip(shape, strides, strict=True))
 

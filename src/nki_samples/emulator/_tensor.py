@@ -1,129 +1,36 @@
-"""Tensors: strided views of an allocation. Making one moves no data."""
+"""The views that a kernel can take of a tensor, and their rules. Making one moves no data."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
-from nki_samples.emulator import _dtypes
+from nki_samples.emulator import _patterns
 from nki_samples.emulator._errors import Missing, not_offered, refuse
-from nki_samples.emulator._memory import Allocation, MemoryRegion
-from nki_samples.emulator._patterns import (
-    Pattern,
-    checked_shape,
-    contiguous_strides,
-    integers,
-    reach,
-    reshaped_strides,
-    span,
-    steps_and_counts,
-)
-from nki_samples.emulator._registers import Register
-from nki_samples.emulator._views import NamedViews
+from nki_samples.emulator._memory import SBUF, Register, View
+from nki_samples.emulator._numbers import ITEMSIZE, checked_dtype
+from nki_samples.emulator._patterns import Pattern, integers, reshaped_strides
 
 MAX_DIMENSIONS = 5
-# Deciding whether strided views overlap is NP-hard; past this effort they are taken to.
-_OVERLAP_EFFORT = 1000
+
+Axes = Sequence[str | Sequence[str]]
 
 
-class Tensor(NamedViews):
-    """NKI's `NkiTensor`. `strides` and `offset` count elements of `dtype` in flattened storage.
+class Tensor(View):
+    """NKI's `NkiTensor`."""
 
-    On chip the first axis is the partitions, and its stride is one whole partition.
-    An indirect view has a `vector_offset`, whose values pick among `rows` rows that are
-    `strides[0]` apart. Or it has a `scalar_offset`, each unit of which moves it by `scalar_step`;
-    `shift` is how far, while an instruction runs on it.
-    """
-
-    __slots__ = (
-        *("allocation", "shape", "strides", "offset", "dtype"),
-        *("itemsize", "size", "vector_offset", "rows", "scalar_offset", "scalar_step", "shift"),
-    )
+    __slots__ = ()
     # A `__getattr__` for these would slow every other attribute.
     indirect, is_identity = Missing("NkiTensor.indirect"), Missing("NkiTensor.is_identity")
     device_value, sim_value = Missing("NkiTensor.device_value"), Missing("NkiTensor.sim_value")
-
-    def __init__(
-        self,
-        allocation: Allocation,
-        shape: tuple[int, ...],
-        strides: tuple[int, ...],
-        offset: int,
-        dtype: str,
-    ) -> None:
-        self.allocation = allocation
-        self.shape = shape
-        self.strides = strides
-        self.offset = offset
-        self.dtype = dtype
-        self.itemsize = _dtypes.ITEMSIZE[dtype]
-        self.size = prod(shape)
-        self.vector_offset: Tensor | None = None
-        self.scalar_offset: Tensor | Register | None = None
-        self.rows = self.scalar_step = self.shift = 0
-
-    @staticmethod
-    def whole(allocation: Allocation) -> Tensor:
-        shape = allocation.shape
-        return Tensor(allocation, shape, contiguous_strides(shape), 0, allocation.dtype)
-
-    @property
-    def buffer(self) -> MemoryRegion:
-        return self.allocation.buffer
 
     @property
     def name(self) -> str:
         return self.allocation.name
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def free_size(self) -> int:
-        """Elements in one partition."""
-        return self.size // self.shape[0]
-
-    @property
-    def first_partition(self) -> int:
-        address = self.allocation.address
-        return self.offset // self.strides[0] + (address[0] if address else 0)
-
-    @property
-    def fixed_axes(self) -> int:
-        return int(self.allocation.on_chip or self.vector_offset is not None)
-
-    def is_indirect(self) -> bool:
-        return self.vector_offset is not None or self.scalar_offset is not None
-
-    def with_pattern(self, shape: Sequence[int], strides: Sequence[int], moved: int = 0) -> Tensor:
-        """Another view with this one's indirection, starting `moved` elements further on."""
-        if len(shape) == self.allocation.on_chip:  # a tile keeps two axes, and HBM one
-            shape, strides = (*shape, 1), (*strides, 1)
-        view = Tensor(
-            self.allocation, tuple(shape), tuple(strides), self.offset + moved, self.dtype
-        )
-        if self.vector_offset is not None or self.scalar_offset is not None:
-            view.vector_offset, view.rows = self.vector_offset, self.rows
-            view.scalar_offset, view.scalar_step = self.scalar_offset, self.scalar_step
-        return view
-
-    def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)} in {self.buffer.name}"
-
-    def same_view(self, other: Tensor) -> bool:
-        fields = operator.attrgetter(
-            "allocation", "shape", "strides", "offset", "dtype", "scalar_offset"
-        )
-        if fields(self) != fields(other):
-            return False
-        if self.vector_offset is None or other.vector_offset is None:
-            return self.vector_offset is other.vector_offset
-        return self.vector_offset.same_view(other.vector_offset)
+    def get_pattern(self) -> list[list[int]]:
+        return [list(pair) for pair in zip(self.strides, self.shape, strict=True)]
 
     def __getitem__(self, key: Any) -> Tensor:
         keys = key if isinstance(key, tuple) else (key,)
@@ -132,22 +39,21 @@ class Tensor(NamedViews):
             keys = keys[:at] + (slice(None),) * (self.ndim - len(keys) + 1) + keys[at + 1 :]
         if len(keys) > len(self.shape):
             refuse(f"{self} takes at most {self.ndim} indices, got {len(keys)}")
-        on_chip = self.allocation.on_chip
         shape, strides, offset = [], [], 0
         for axis, index in enumerate(keys):
-            length, stride = self.shape[axis], self.strides[axis]
-            if type(index) is not slice and isinstance(index, (Tensor, Register)):
-                return self._select_at_run_time(keys, axis)
-            start, count, step = span(index, length)
+            if isinstance(index, (Tensor, Register)):
+                self._require_direct()
+                return self._moved_by(index, axis, self[(*keys[:axis], 0, *keys[axis + 1 :])])
+            start, count, step = _patterns.span(index, self.shape[axis])
             if axis == 0 and self.vector_offset is not None and index != slice(None):
                 refuse(f"the indexed axis of an indirect view must stay whole, got {index}")
-            offset += start * stride
-            partitions = on_chip and axis == 0
+            offset += start * self.strides[axis]
+            partitions = axis == 0 and self.allocation.on_chip
             if partitions and step != 1:
                 refuse(f"partitions must be contiguous, got step {step}")
             if partitions or isinstance(index, slice):
                 shape.append(count)
-                strides.append(stride * step)
+                strides.append(self.strides[axis] * step)
         shape += self.shape[len(keys) :]
         strides += self.strides[len(keys) :]
         return self.with_pattern(shape, strides, offset)
@@ -156,7 +62,7 @@ class Tensor(NamedViews):
         not_offered("assignment to a tensor; pass it to an instruction as dst")
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
-        shape = checked_shape(shape)
+        shape = _patterns.checked_shape(shape)
         if prod(shape) != self.size:
             refuse(f"shape must keep the {self.size} elements of {self}, got {shape}")
         kept = self.fixed_axes
@@ -183,21 +89,6 @@ class Tensor(NamedViews):
 
     reinterpret_cast = view
 
-    def select(self, dim: int, index: int | Tensor | Register) -> Tensor:
-        return self[(slice(None),) * self._axis(dim) + (index,)]
-
-    def vector_select(self, dim: int, vector_offset: Tensor) -> Tensor:
-        self._require_direct()
-        view = self.with_pattern((vector_offset.shape[0], *self.shape[1:]), self.strides)
-        self._make_indirect(view, vector_offset, dim)
-        return view
-
-    def _select_at_run_time(self, keys: tuple[Any, ...], axis: int) -> Tensor:
-        self._require_direct()
-        view = self[(*keys[:axis], 0, *keys[axis + 1 :])]
-        self._make_movable(view, keys[axis], axis)
-        return view
-
     def ap(
         self,
         pattern: Pattern,
@@ -211,29 +102,120 @@ class Tensor(NamedViews):
         self._require_direct()
         if self.offset:
             not_offered("ap on a slice, whose offset NKI's releases treat differently")
-        strides, shape = steps_and_counts(pattern, MAX_DIMENSIONS)
+        strides, shape = _patterns.steps_and_counts(pattern, MAX_DIMENSIONS)
         if type(offset) is not int:
             (offset,) = integers("offset", (offset or 0,))
         itemsize = self.itemsize if dtype is None else self._reinterpret(dtype)
-        allocation = self.allocation
-        view = Tensor(allocation, shape, strides, offset, dtype or self.dtype)
+        view = Tensor(self.allocation, shape, strides, offset, dtype or self.dtype)
         if scalar_offset is not None:
             if vector_offset is not None:
                 refuse("scalar_offset must be None with a vector_offset")
-            self._make_movable(view, scalar_offset, indirect_dim)
+            view = self._moved_by(scalar_offset, indirect_dim, view)
         if vector_offset is not None:
-            self._make_indirect(view, vector_offset, indirect_dim)
-        low, high = reach(shape[1:], strides[1:])
-        if allocation.on_chip:
+            view = self._indexed_by(vector_offset, indirect_dim, view)
+        low, high = view.reach(1)
+        if self.allocation.on_chip:
             view._check_partition_pattern(low, high)
         across = 0 if vector_offset else (shape[0] - 1) * strides[0]
         first, last = offset + low + min(across, 0), offset + high + max(across, 0)
-        size = allocation.nbytes // itemsize
+        size = self.allocation.nbytes // itemsize
         if first < 0 or last >= size:
             refuse(
                 f"pattern {pattern} at offset {offset} is out of bounds: it must stay within the "
                 f"{size} elements of {self}, got elements {first} to {last}"
             )
+        return view
+
+    # The named views of NKI 0.5.
+
+    def select(self, dim: int, index: int | Tensor | Register) -> Tensor:
+        return self[(slice(None),) * self._axis(dim) + (index,)]
+
+    def slice(self, dim: int, start: int, end: int, step: int = 1) -> Tensor:
+        dim = self._axis(dim)
+        if not 0 <= start < end <= self.shape[dim]:
+            refuse(f"start and end must lie within axis {dim} of {self}, got {start} and {end}")
+        return self[(slice(None),) * dim + (slice(start, end, step),)]
+
+    def vector_select(self, dim: int, vector_offset: Tensor) -> Tensor:
+        self._require_direct()
+        view = self.with_pattern((vector_offset.shape[0], *self.shape[1:]), self.strides)
+        return self._indexed_by(vector_offset, dim, view)
+
+    def is_contiguous(self) -> bool:
+        shape, strides = self.shape[self.fixed_axes :], self.strides[self.fixed_axes :]
+        return reshaped_strides(shape, strides, (prod(shape),)) == (1,)
+
+    def permute(self, dims: Sequence[int]) -> Tensor:
+        dims = integers("dims", dims)
+        if sorted(dims) != list(range(self.ndim)) or (self.fixed_axes and dims[0]):
+            refuse(f"dims must reorder the axes of {self} and keep its partitions, got {dims}")
+        return self.with_pattern([self.shape[d] for d in dims], [self.strides[d] for d in dims])
+
+    def broadcast(self, dim: int, size: int) -> Tensor:
+        dim = self._free_axis(dim, length=1)
+        return self._spliced(dim, dim + 1, (size,), (0,))
+
+    def expand_dim(self, dim: int) -> Tensor:
+        if not self.fixed_axes <= dim <= self.ndim:
+            refuse(f"dim must lie among or after the free axes of {self}, got {dim}")
+        return self._spliced(dim, dim, (1,), (prod(self.shape[dim:]),))
+
+    def squeeze_dim(self, dim: int) -> Tensor:
+        dim = self._free_axis(dim, length=1)
+        return self._spliced(dim, dim + 1, (), ())
+
+    def reshape_dim(self, dim: int, shape: Sequence[int]) -> Tensor:
+        dim, shape = self._axis(dim), integers("shape", shape)
+        lengths = [self.shape[dim] // -prod(shape) if n == -1 else n for n in shape]
+        return self.reshape((*self.shape[:dim], *lengths, *self.shape[dim + 1 :]))
+
+    def flatten_dims(self, start_dim: int, end_dim: int) -> Tensor:
+        start, stop = self._free_axis(start_dim), self._axis(end_dim) + 1
+        return self.reshape((*self.shape[:start], prod(self.shape[start:stop]), *self.shape[stop:]))
+
+    def rearrange(
+        self, src_pattern: Axes, dst_pattern: Axes, fixed_sizes: Mapping[str, int] | None = None
+    ) -> Tensor:
+        """Split, reorder and merge axes by name, as einops does."""
+        old = [[group] if isinstance(group, str) else list(group) for group in src_pattern]
+        new = [[group] if isinstance(group, str) else list(group) for group in dst_pattern]
+        names, order = sum(old, []), sum(new, [])
+        if len(old) != self.ndim or sorted(names) != sorted(order):
+            refuse(f"both patterns must name the axes of {self}, got {src_pattern}, {dst_pattern}")
+        split = self
+        for dim in reversed(range(len(old))):
+            split = split.reshape_dim(dim, [(fixed_sizes or {}).get(n, -1) for n in old[dim]])
+        sizes = dict(zip(names, split.shape, strict=True))
+        moved = split.permute([names.index(name) for name in order])
+        return moved.reshape([prod(sizes[name] for name in group) for group in new])
+
+    def _moved_by(self, index: Tensor | Register, dim: int, view: Tensor) -> Tensor:
+        """`view`, given a `scalar_offset` that steps along one of this tensor's axes."""
+        if not isinstance(index, Register) and not _holds_indices(index, 1):
+            refuse(f"scalar_offset must be a register, or one int32 or uint32 in sbuf, got {index}")
+        view._require_direct()
+        view.scalar_offset = index
+        view.scalar_step = self.strides[self._free_axis(dim)] * self.itemsize // view.itemsize
+        return view
+
+    def _indexed_by(self, indices: Tensor, dim: int, view: Tensor) -> Tensor:
+        """`view`, given a `vector_offset` that picks among this tensor's rows."""
+        if dim != 0:
+            not_offered(f"indirect_dim={dim}")
+        if self.allocation.on_chip:
+            refuse(f"vector_offset must index a tensor in HBM, got {self}")
+        if not _holds_indices(indices, view.shape[0]):
+            refuse(
+                "vector_offset must be int32 or uint32 in sbuf, with an index for each of the "
+                f"pattern's {view.shape[0]} rows, got {indices}"
+            )
+        # The hardware steps by the tensor's own rows, whatever the pattern's first stride says.
+        step = self.strides[0] * self.itemsize // view.itemsize
+        view.strides = (step, *view.strides[1:])
+        _, high = view.reach(1)
+        room = self.allocation.nbytes // view.itemsize - 1 - (view.offset + high)
+        view.vector_offset, view.rows = indices, min(self.shape[0], room // max(step, 1) + 1)
         return view
 
     def _check_partition_pattern(self, low: int, high: int) -> None:
@@ -252,42 +234,8 @@ class Tensor(NamedViews):
                 f"got elements {start + low} to {start + high}"
             )
 
-    def _make_movable(self, view: Tensor, index: Tensor | Register, indirect_dim: int) -> None:
-        if not isinstance(index, Register) and not (
-            isinstance(index, Tensor)
-            and index.buffer is MemoryRegion.sbuf
-            and index.dtype in ("int32", "uint32")
-            and index.size == 1
-        ):
-            refuse(f"scalar_offset must be a register, or one int32 or uint32 in sbuf, got {index}")
-        view._require_direct()
-        step = self.strides[self._free_axis(indirect_dim)]
-        view.scalar_offset, view.scalar_step = index, step * self.itemsize // view.itemsize
-
-    def _make_indirect(self, view: Tensor, indices: Tensor, indirect_dim: int) -> None:
-        if indirect_dim != 0:
-            not_offered(f"indirect_dim={indirect_dim}")
-        if self.allocation.on_chip:
-            refuse(f"vector_offset must index a tensor in HBM, got {self}")
-        if (
-            not isinstance(indices, Tensor)
-            or indices.buffer is not MemoryRegion.sbuf
-            or indices.dtype not in ("int32", "uint32")
-            or indices.size != view.shape[0]
-        ):
-            refuse(
-                "vector_offset must be int32 or uint32 in sbuf, with an index for each of the "
-                f"pattern's {view.shape[0]} rows, got {indices}"
-            )
-        # The hardware steps by the tensor's own rows, whatever the pattern's first stride says.
-        step = self.strides[0] * self.itemsize // view.itemsize
-        view.strides = (step, *view.strides[1:])
-        last = view.offset + reach(view.shape[1:], view.strides[1:])[1]
-        room = self.allocation.nbytes // view.itemsize - 1 - last
-        view.vector_offset, view.rows = indices, min(self.shape[0], room // max(step, 1) + 1)
-
     def _reinterpret(self, dtype: str) -> int:
-        itemsize = _dtypes.ITEMSIZE[_dtypes.checked(dtype)]
+        itemsize = ITEMSIZE[checked_dtype(dtype)]
         self.allocation.grain = min(self.allocation.grain, itemsize)
         return itemsize
 
@@ -295,20 +243,27 @@ class Tensor(NamedViews):
         if self.is_indirect():
             refuse(f"a view must be direct to take a new pattern, dtype or index, got {self}")
 
-
-def overlap(first: Tensor, second: Tensor) -> bool:
-    """Whether two direct views of one allocation have a byte in common."""
-    if first.same_view(second):
-        return True
-    addresses = np.empty(first.allocation.nbytes, np.uint8)  # never touched
-    ours, theirs = (
-        np.ndarray(
-            view.shape,
-            f"u{view.itemsize}",
-            addresses,
-            view.offset * view.itemsize,
-            [stride * view.itemsize for stride in view.strides],
+    def _spliced(self, start: int, stop: int, shape: Sequence[int], steps: Sequence[int]) -> Tensor:
+        return self.with_pattern(
+            (*self.shape[:start], *shape, *self.shape[stop:]),
+            (*self.strides[:start], *steps, *self.strides[stop:]),
         )
-        for view in (first, second)
-    )
-    return np.may_share_memory(ours, theirs, _OVERLAP_EFFORT)  # type: ignore[arg-type]
+
+    def _axis(self, dim: int) -> int:
+        if not -self.ndim <= dim < self.ndim:
+            refuse(f"dim must be an axis of {self}, got {dim}")
+        return dim % self.ndim
+
+    def _free_axis(self, dim: int, length: int | None = None) -> int:
+        dim = self._axis(dim)
+        if dim < self.fixed_axes:
+            refuse(f"dim must not be the partitions of {self}, got {dim}")
+        if length not in (None, self.shape[dim]):
+            refuse(f"axis {dim} must have length {length}, got {self}")
+        return dim
+
+
+def _holds_indices(tile: object, count: int) -> bool:
+    if not isinstance(tile, Tensor):
+        return False
+    return tile.buffer in SBUF and tile.dtype in ("int32", "uint32") and tile.size == count

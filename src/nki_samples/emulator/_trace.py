@@ -11,17 +11,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from nki_samples.emulator._errors import DeviceError, kernel_line, refuse
-from nki_samples.emulator._memory import USABLE_SBUF_BYTES, Allocation, MemoryRegion
+from nki_samples.emulator._memory import SBUF, USABLE_SBUF_BYTES, Allocation, Mask
 from nki_samples.emulator._tensor import Tensor
 
 # The nth of these on one core waits for the nth on the other.
 MEETINGS = ("core_barrier", "sendrecv")
-_SBUF = MemoryRegion.sbuf
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
@@ -33,8 +34,8 @@ class Instruction:
     that is accumulated into or partly kept is only in `writes`; `core_barrier` both reads and
     writes its tensor. `MEETINGS` have no `run`, and nor has "loop", which stands before its body.
 
-    `options` has what else the cost model, the hazards or execution need to know, such as "ops"
-    (operator names) and "accumulate".
+    `options` has what else the cost model, the hazards or execution need to know, such as "op"
+    (an operator's name) and "accumulate".
     """
 
     name: str
@@ -49,8 +50,12 @@ class Instruction:
     # The rows that an indirect DMA was given, once it has run.
     indices: np.ndarray | None = None
 
+    @property
+    def where(self) -> str:
+        return f"{self.file}:{self.line}"
+
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.name}"
+        return f"{self.where}: {self.name}"
 
     def sources(self) -> tuple[Tensor, ...]:
         """`reads`, and any tile that holds an operand's `scalar_offset`."""
@@ -62,6 +67,9 @@ class Instruction:
 
     def fail(self, problem: str) -> NoReturn:
         raise DeviceError(f"{self}: {problem}")
+
+
+Trace = deque[Instruction]
 
 
 @dataclass(slots=True)
@@ -86,7 +94,7 @@ class Core:
     grid: int | None  # the count in `kernel[count]`
     shared: list[Allocation]  # the launch's `shared_hbm` tensors, in order of allocation
     shared_count: int = 0
-    trace: list[Instruction] = field(default_factory=list)
+    trace: Trace = field(default_factory=deque)
     names: set[tuple[str, str]] = field(default_factory=set)
     accumulators: dict[str, Allocation] = field(default_factory=dict)  # by engine
     open_loops: list[Instruction] = field(default_factory=list)  # outermost first
@@ -128,6 +136,15 @@ def current_recording() -> Recording | None:
 
 
 @contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
 def uncollected() -> Iterator[None]:
     """A trace is many objects that all live on, so looking among them for garbage is wasted."""
     if not gc.isenabled():
@@ -148,11 +165,8 @@ def recording(values: bool = False) -> Iterator[list[Launch]]:
     zeros whose pages are never touched.
     """
     record = Recording(values)
-    token = RECORDING.set(record)
-    try:
+    with setting(RECORDING, record):
         yield record.launches
-    finally:
-        RECORDING.reset(token)
 
 
 def current_core() -> Core:
@@ -165,10 +179,7 @@ def current_core() -> Core:
 def _check_room(chip: str, operands: tuple[Tensor, ...]) -> None:
     """The compiler spills tiles to make room, but one instruction's must all be there at once."""
     tiles = {operand.allocation for operand in operands}
-    needed = 0
-    for tile in tiles:
-        if tile.buffer is _SBUF and not tile.address:
-            needed += tile.partition_bytes
+    needed = sum(tile.partition_bytes for tile in tiles if tile.buffer in SBUF and not tile.address)
     if needed > USABLE_SBUF_BYTES[chip]:
         refuse(
             f"the operands' tiles must together fit the {USABLE_SBUF_BYTES[chip]} bytes of a "
@@ -196,7 +207,7 @@ def issue(
     )
 
 
-def unrolled(queue: deque[Instruction]) -> Iterator[Instruction]:
+def unrolled(queue: Trace) -> Iterator[Instruction]:
     """Take a trace's instructions in the order that they run, repeating each loop's body."""
     while queue:
         instruction = queue.popleft()
@@ -207,5 +218,5 @@ def unrolled(queue: deque[Instruction]) -> Iterator[Instruction]:
         body = [queue.popleft() for _ in range(options["length"])]
         for _ in options["trips"](instruction):
             for tile in options["sums"]:  # PSUM that the body allocates starts afresh
-                tile.from_matmul, tile.undefined = None, True
+                tile.from_matmul, tile.undefined = Mask(), Mask(True)
             yield from unrolled(deque(body))

@@ -9,14 +9,12 @@ its result when the launch executes.
 from typing import TYPE_CHECKING
 
 from nki_samples.emulator._errors import NkiValidationError, missing_names
-from nki_samples.emulator._isa import _enums
-from nki_samples.emulator._isa._activation import (
+from nki_samples.emulator._isa import _enums as constants
+from nki_samples.emulator._isa._arithmetic import (
     activation,
     activation_reduce,
     exponential,
     reciprocal,
-)
-from nki_samples.emulator._isa._arithmetic import (
     scalar_tensor_tensor,
     tensor_scalar,
     tensor_scalar_reduce,
@@ -24,15 +22,11 @@ from nki_samples.emulator._isa._arithmetic import (
 )
 from nki_samples.emulator._isa._control import (
     VirtualRegister,
+    core_barrier,
     register_alloc,
     register_load,
     register_move,
     register_store,
-)
-from nki_samples.emulator._isa._cores import (
-    core_barrier,
-    get_nc_sub_version,
-    get_nc_version,
     sendrecv,
 )
 from nki_samples.emulator._isa._dma import dma_compute, dma_copy, dma_transpose
@@ -45,12 +39,20 @@ from nki_samples.emulator._isa._enums import (
     oob_mode,
     reduce_cmd,
 )
-from nki_samples.emulator._isa._fill import iota, memset, tensor_copy, tensor_copy_predicated
+from nki_samples.emulator._isa._fill import (
+    affine_select,
+    iota,
+    memset,
+    range_select,
+    select_reduce,
+    tensor_copy,
+    tensor_copy_predicated,
+)
 from nki_samples.emulator._isa._matmul import nc_matmul, nc_transpose
-from nki_samples.emulator._isa._partitions import nc_stream_shuffle, tensor_partition_reduce
 from nki_samples.emulator._isa._reductions import (
     bn_aggr,
     bn_stats,
+    tensor_partition_reduce,
     tensor_reduce,
     tensor_scalar_cumulative,
     tensor_tensor_scan,
@@ -60,13 +62,24 @@ from nki_samples.emulator._isa._search import (
     nc_find_index8,
     nc_match_replace8,
     nc_n_gather,
+    nc_stream_shuffle,
     nonzero_with_count,
 )
-from nki_samples.emulator._isa._select import affine_select, range_select, select_reduce
+from nki_samples.emulator._trace import current_core
 
-constants = _enums
 tensor_engine, vector_engine, scalar_engine = engine.tensor, engine.vector, engine.scalar
 gpsimd_engine, unknown_engine = engine.gpsimd, engine.unknown
+
+_VERSIONS = {"trn1": nc_version.gen2, "trn2": nc_version.gen3, "trn3": nc_version.gen4}
+
+
+def get_nc_version() -> nc_version:
+    return _VERSIONS[current_core().chip]
+
+
+def get_nc_sub_version() -> int:
+    return 0
+
 
 if not TYPE_CHECKING:  # so that mypy still reports a name that is not offered
     __getattr__ = missing_names(

@@ -1,53 +1,81 @@
-"""Element-wise arithmetic."""
+"""Element-wise arithmetic and activations. Each instruction is a few steps, applied in turn."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from nki_samples.emulator import _operators
-from nki_samples.emulator._dtypes import INTEGERS, as_float32
 from nki_samples.emulator._errors import refuse
+from nki_samples.emulator._isa import _check as check
 from nki_samples.emulator._isa import _enums
-from nki_samples.emulator._isa._accumulators import Reduction
-from nki_samples.emulator._isa._operands import (
-    SBUF,
-    check_bitwise,
-    check_column,
-    check_matching,
-    chosen_engine,
-    reachable_buffers,
-)
-from nki_samples.emulator._operators import Kind, Operator
-from nki_samples.emulator._reading import flush
+from nki_samples.emulator._isa._reductions import Reduction
+from nki_samples.emulator._memory import REACHES, SBUF
+from nki_samples.emulator._numbers import INTEGERS, Kind, MathOperator, as_float32, bits, flush
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction, current_core, issue
-from nki_samples.emulator._values import array, bits, mark_elementwise, store
-
-# An operator, its second operand (None if it has none), and whether that comes first.
-Step = tuple[Callable[..., np.ndarray], Tensor | float | None, bool]
-FLUSH: Step = (flush, None, False)
+from nki_samples.emulator._values import (
+    aligned,
+    array,
+    mark_written,
+    matrix,
+    undefined,
+    union,
+    write,
+)
 
 _NATIVE_INTEGER_OPS = ("add", "subtract", "multiply")
-_SCALAR_ENGINE_OPS = (("multiply",), ("add",), ("multiply", "add"))
+_SCALAR_ENGINE_OPS = (["multiply"], ["add"], ["multiply", "add"])
+
+
+class _Step(NamedTuple):
+    ufunc: Callable[..., np.ndarray]
+    operand: Tensor | float | None = None  # the second, if there is one
+    reverse: bool = False  # whether that comes first
+
+
+def _evaluate(steps: list[_Step], instruction: Instruction, on_bits: bool = False) -> np.ndarray:
+    """Apply `steps` to the first operand, in float32 or on bits. Returns the result uncast."""
+    (dst,) = instruction.writes
+    read = bits if on_bits else as_float32
+    target = bits(array(dst)) if on_bits else array(dst)
+    value = read(array(instruction.reads[0])).reshape(dst.shape)
+    direct = target.dtype == value.dtype  # so that the last step can write in place
+    scratch = target if direct and len(steps) == 1 else np.empty(dst.shape, value.dtype)
+    for number, step in enumerate(steps, 1):
+        operands = [value]
+        if isinstance(step.operand, Tensor):
+            operands.append(aligned(read(array(step.operand)), dst.shape))
+        elif step.operand is not None:
+            constant = np.array(step.operand, np.int64 if on_bits else np.float64)
+            operands.append(constant.astype(value.dtype))
+        out = target if direct and number == len(steps) else scratch
+        value = step.ufunc(*(operands[::-1] if step.reverse else operands), out=out)
+    spoilt = union(dst.shape, map(undefined, instruction.reads))
+    if direct:
+        mark_written(instruction, dst, spoilt)
+    else:
+        write(instruction, dst, value, spoilt)
+    return value
 
 
 def tensor_tensor(
     dst: Tensor,
     data1: Tensor,
     data2: Tensor,
-    op: Operator,
+    op: MathOperator,
     engine: _enums.engine = _enums.engine.unknown,
     name: str | None = None,
 ) -> None:
     """`data1 op data2`. Only GpSimd adds, subtracts and multiplies 32-bit integers exactly."""
-    _operators.checked("op", op, "arithmetic", "bitwise")
-    runs_on = chosen_engine(engine, *(("gpsimd",) if op.name == "power" else ("vector", "gpsimd")))
-    check_matching(dst, reachable_buffers(runs_on), data1=data1, data2=data2)
+    check.operator("op", op, "arithmetic", "bitwise")
+    engines = ("gpsimd",) if op.name == "power" else ("vector", "gpsimd")
+    runs_on = check.engine(engine, *engines)
+    check.matching(dst, REACHES[runs_on], data1=data1, data2=data2)
     tiles = (dst, data1, data2)
     on_bits = op.kind == "bitwise"
     if on_bits:
-        check_bitwise(*tiles)
+        check.bitwise(*tiles)
     elif op.name in _NATIVE_INTEGER_OPS and engine is not _enums.engine.vector:
         if all(tile.dtype in ("int32", "uint32") and tile.buffer in SBUF for tile in tiles):
             runs_on, on_bits = "gpsimd", True
@@ -55,77 +83,76 @@ def tensor_tensor(
         for tile in tiles:
             if tile.dtype not in INTEGERS:
                 refuse(f"tiles must be integers on trn1's GpSimd engine (NCC_IXCG965), got {tile}")
-    run = partial(evaluate, [(op.ufunc, data2, False)], on_bits)
-    issue("tensor_tensor", runs_on, dst, (data1, data2), run, name, ops=(op.name,))
+    run = partial(_evaluate, [_Step(op.ufunc, data2)], on_bits=on_bits)
+    issue("tensor_tensor", runs_on, dst, (data1, data2), run, name, op=op.name)
 
 
 def tensor_scalar(
     dst: Tensor,
     data: Tensor,
-    op0: Operator,
+    op0: MathOperator,
     operand0: Tensor | float | None,
     reverse0: bool = False,
-    op1: Operator | None = None,
+    op1: MathOperator | None = None,
     operand1: Tensor | float | None = None,
     reverse1: bool = False,
     engine: _enums.engine = _enums.engine.unknown,
     name: str | None = None,
 ) -> None:
     """`(data op0 operand0) op1 operand1`, each operand a constant or one value a partition."""
-    on_bits = _operators.checked("op0", op0, "arithmetic", "bitwise", "unary").kind == "bitwise"
-    check_matching(dst, data=data)
-    step, column = _step(0, op0, operand0, reverse0, dst)
-    steps, reads = [step], (data, *column)
-    ops: tuple[str, ...] = (op0.name,)
+    check.operator("op0", op0, "arithmetic", "bitwise", "unary")
+    check.matching(dst, data=data)
+    on_bits = op0.kind == "bitwise"
+    ops, steps = [op0.name], [_checked_step("operand0", op0, operand0, reverse0, dst)]
     if op1 is not None:
         kinds: tuple[Kind, ...] = ("bitwise",) if on_bits else ("arithmetic", "unary")
-        ops += (_operators.checked("op1", op1, *kinds).name,)
-        step, column = _step(1, op1, operand1, reverse1, dst)
-        steps.append(step)
-        reads += column
+        check.operator("op1", op1, *kinds)
+        ops.append(op1.name)
+        steps.append(_checked_step("operand1", op1, operand1, reverse1, dst))
     elif operand1 is not None:
         refuse(f"operand1 must be None without op1, got {operand1}")
+    reads = _tensors(data, operand0, operand1)
     if on_bits:
-        check_bitwise(dst, *reads)
+        check.bitwise(dst, *reads)
         if isinstance(operand0, float) or isinstance(operand1, float):
             refuse(f"a bitwise operator needs integer operands, got {operand0} and {operand1}")
     suits_scalar = ops in _SCALAR_ENGINE_OPS or (current_core().chip == "trn3" and not on_bits)
     engines = ("vector", "scalar") if suits_scalar else ("vector",)
-    if ops == ("rsqrt",):
+    if ops == ["rsqrt"]:
         engines = ("gpsimd",)
-        check_matching(dst, SBUF, data=data)
-    if (runs_on := chosen_engine(engine, *engines)) == "scalar":
-        steps.append(FLUSH)
-    run = partial(evaluate, steps, on_bits)
-    issue("tensor_scalar", runs_on, dst, reads, run, name, ops=ops)
+        check.matching(dst, SBUF, data=data)
+    runs_on = check.engine(engine, *engines)
+    if runs_on == "scalar":
+        steps.append(_Step(flush))
+    issue("tensor_scalar", runs_on, dst, reads, partial(_evaluate, steps, on_bits=on_bits), name)
 
 
 def scalar_tensor_tensor(
     dst: Tensor,
     data: Tensor,
-    op0: Operator,
+    op0: MathOperator,
     operand0: Tensor | float,
-    op1: Operator,
+    op1: MathOperator,
     operand1: Tensor,
     reverse0: bool = False,
     reverse1: bool = False,
     name: str | None = None,
 ) -> None:
     """`(data op0 operand0) op1 operand1`, where `operand1` is a whole tile."""
-    ops = arithmetic_pair(op0, op1)
-    check_matching(dst, data=data, operand1=operand1)
-    reads = (data, *check_column("operand0", operand0, dst), operand1)
-    steps: list[Step] = [(op0.ufunc, operand0, reverse0), (op1.ufunc, operand1, reverse1)]
-    run = partial(evaluate, steps, False)
-    issue("scalar_tensor_tensor", "vector", dst, reads, run, name, ops=ops)
+    check.operator("op0", op0, "arithmetic")
+    check.operator("op1", op1, "arithmetic")
+    check.matching(dst, data=data, operand1=operand1)
+    reads = (data, *check.column("operand0", operand0, dst), operand1)
+    steps = [_Step(op0.ufunc, operand0, reverse0), _Step(op1.ufunc, operand1, reverse1)]
+    issue("scalar_tensor_tensor", "vector", dst, reads, partial(_evaluate, steps), name)
 
 
 def tensor_scalar_reduce(
     dst: Tensor,
     data: Tensor,
-    op0: Operator,
+    op0: MathOperator,
     operand0: Tensor | float | None,
-    reduce_op: Operator,
+    reduce_op: MathOperator,
     reduce_res: Tensor | None = None,
     reverse0: bool = False,
     reduce_cmd: _enums.reduce_cmd = _enums.reduce_cmd.reset_reduce,
@@ -134,56 +161,129 @@ def tensor_scalar_reduce(
     name: str | None = None,
 ) -> None:
     """`data op0 operand0`, and its reduction along each partition."""
-    _operators.checked("op0", op0, "arithmetic", "unary")
-    check_matching(dst, data=data)
-    step, column = _step(0, op0, operand0, reverse0, dst)
-    reduction = Reduction(
-        "vector", dst, reduce_op, "add multiply maximum minimum", reduce_cmd, reduce_init
-    )
-    run = reduction.after(partial(evaluate, [step], False))
-    issue("tensor_scalar_reduce", "vector", dst, (data, *column, *reduction.reads), run, name)
+    check.operator("op0", op0, "arithmetic", "unary")
+    check.matching(dst, data=data)
+    step = _checked_step("operand0", op0, operand0, reverse0, dst)
+    allowed = "add multiply maximum minimum"
+    reduction = Reduction("vector", dst, reduce_op, allowed, reduce_cmd, reduce_init)
+    reads = _tensors(data, operand0, *reduction.reads)
+    run = reduction.after(partial(_evaluate, [step]))
+    issue("tensor_scalar_reduce", "vector", dst, reads, run, name)
     reduction.read_into(reduce_res, reduce_res_negate)
 
 
-def _step(
-    number: int, op: Operator, operand: Tensor | float | None, reverse: bool, dst: Tensor
-) -> tuple[Step, tuple[Tensor, ...]]:
-    """One stage of a `tensor_scalar`, and the column that it reads, if any."""
+def _checked_step(
+    argument: str, op: MathOperator, operand: Tensor | float | None, reverse: bool, dst: Tensor
+) -> _Step:
+    """One stage of a `tensor_scalar`."""
     if op.kind == "unary":
         if operand not in (None, 0):
-            refuse(f"operand{number} must be None or 0 with {op}, got {operand}")
-        return (op.ufunc, None, False), ()
-    dtype = None if op.kind == "bitwise" else "float32"
-    return (op.ufunc, operand, reverse), check_column(f"operand{number}", operand, dst, dtype)
+            refuse(f"{argument} must be None or 0 with {op}, got {operand}")
+        return _Step(op.ufunc)
+    check.column(argument, operand, dst, None if op.kind == "bitwise" else "float32")
+    return _Step(op.ufunc, operand, reverse)
 
 
-def arithmetic_pair(op0: Operator, op1: Operator) -> tuple[str, str]:
-    return (
-        _operators.checked("op0", op0, "arithmetic").name,
-        _operators.checked("op1", op1, "arithmetic").name,
-    )
+def _tensors(*operands: Tensor | float | None) -> tuple[Tensor, ...]:
+    return tuple([operand for operand in operands if isinstance(operand, Tensor)])
 
 
-def evaluate(steps: list[Step], on_bits: bool, instruction: Instruction) -> np.ndarray:
-    """Apply `steps` to the first operand, in float32 or on bits. Returns the result uncast."""
-    (dst,) = instruction.writes
-    read: Callable[[np.ndarray], np.ndarray] = bits if on_bits else as_float32
-    target = bits(array(dst)) if on_bits else array(dst)
-    value = read(array(instruction.reads[0])).reshape(dst.shape)
-    direct = target.dtype == value.dtype
-    scratch = target if direct and len(steps) == 1 else np.empty(dst.shape, value.dtype)
-    for number, (ufunc, operand, reverse) in enumerate(steps, 1):
-        operands: tuple[np.ndarray | np.generic, ...] = (value,)
-        if isinstance(operand, Tensor):
-            column = (dst.shape[0],) + (1,) * (dst.ndim - 1)
-            shape = dst.shape if operand.size == dst.size else column
-            operands += (read(array(operand)).reshape(shape),)
-        elif operand is not None:
-            constant = np.int64(operand) if on_bits else np.float64(operand)
-            operands += (constant.astype(value.dtype),)
-        out = target if direct and number == len(steps) else scratch
-        value = ufunc(*(operands[::-1] if reverse else operands), out=out)
-    if not direct:
-        store(target, value)
-    mark_elementwise(instruction)
-    return value
+def activation(
+    dst: Tensor,
+    op: MathOperator,
+    data: Tensor,
+    bias: Tensor | float | None = None,
+    scale: Tensor | float = 1.0,
+    reduce_op: MathOperator | None = None,
+    reduce_res: Tensor | None = None,
+    reduce_cmd: _enums.reduce_cmd = _enums.reduce_cmd.idle,
+    name: str | None = None,
+) -> None:
+    """`op(data * scale + bias)` on the Scalar engine, which can also sum each partition."""
+    check.operator("op", op, "activation", "unary")
+    check.matching(dst, data=data)
+    steps = [_Step(np.multiply, scale), _Step(flush)]
+    if bias is not None:
+        _check_bias(op, bias, dst)
+        steps[0] = _Step(partial(_multiply_add, scale, bias))
+    check.column("scale", scale, dst, "float32")
+    if op.name != "copy":
+        steps += [_Step(op.ufunc), _Step(flush)]
+    reads, run = _tensors(data, bias, scale), partial(_evaluate, steps)
+    if reduce_res is None and reduce_cmd is _enums.reduce_cmd.idle:
+        copies = op.name == "copy" and scale == 1 and not bias
+        issue("activation", "scalar", dst, reads, run, name, copies=copies)
+        return
+    reduction = Reduction("scalar", dst, reduce_op, "add", reduce_cmd)
+    issue("activation", "scalar", dst, reads, reduction.after(run), name)
+    reduction.read_into(reduce_res)
+
+
+def _multiply_add(
+    scale: Tensor | float, bias: Tensor | float, data: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    """`data * scale + bias`, rounded once.
+
+    float64 holds the product but not always the sum. Where that is inexact it takes the neighbour
+    whose last bit is odd, which is never a tie in float32.
+    """
+    product = data.reshape(len(data), -1).astype(np.float64) * matrix(scale)
+    addend = matrix(bias)
+    total = product + addend
+    added = total - product
+    outwards = ((product - (total - added)) + (addend - added)) * total  # the sign of what was lost
+    pattern = total.view(np.int64)
+    pattern -= outwards < 0
+    pattern |= np.abs(outwards) > 0
+    out[...] = total.reshape(out.shape)
+    return out
+
+
+def _check_bias(op: MathOperator, bias: Tensor | float, dst: Tensor) -> None:
+    check.column("bias", bias, dst)
+    if current_core().chip != "trn1":
+        return
+    if op.name == "reciprocal":
+        refuse(f"bias must be None with nl.reciprocal on trn1, got {bias}")
+    if op.name == "copy" and isinstance(bias, Tensor):
+        refuse(f"bias must be a constant with nl.copy on trn1 (NCC_IBVF043), got {bias}")
+    if op.name != "copy" and not isinstance(bias, Tensor):
+        refuse(f"bias must be a tile of shape [{dst.shape[0]}, 1] on trn1, got {bias}")
+
+
+def activation_reduce(
+    dst: Tensor,
+    op: MathOperator,
+    data: Tensor,
+    reduce_op: MathOperator,
+    reduce_res: Tensor | None,
+    bias: Tensor | float | None = None,
+    scale: Tensor | float = 1.0,
+    name: str | None = None,
+) -> None:
+    command = _enums.reduce_cmd.reset_reduce
+    activation(dst, op, data, bias, scale, reduce_op, reduce_res, command, name)
+
+
+def reciprocal(dst: Tensor, data: Tensor, name: str | None = None) -> None:
+    check.matching(dst, data=data)
+    issue("reciprocal", "vector", dst, (data,), partial(_evaluate, [_Step(np.reciprocal)]), name)
+
+
+def exponential(
+    dst: Tensor,
+    src: Tensor,
+    max_value: Tensor | float = 0.0,
+    reduce_res: Tensor | None = None,
+    reduce_cmd: _enums.reduce_cmd = _enums.reduce_cmd.idle,
+    reduce_init: Tensor | float = 0.0,
+    name: str | None = None,
+) -> None:
+    """`exp(src - max_value)` on the Vector engine, which can also sum each partition."""
+    check.chip("trn3")
+    check.matching(dst, src=src)
+    reduction = Reduction("vector", dst, np.add, "add", reduce_cmd, reduce_init)
+    reads = (src, *check.column("max_value", max_value, dst, "float32"), *reduction.reads)
+    run = partial(_evaluate, [_Step(np.subtract, max_value), _Step(np.exp)])
+    issue("exponential", "vector", dst, reads, reduction.after(run), name)
+    reduction.read_into(reduce_res)

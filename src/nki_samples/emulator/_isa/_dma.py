@@ -1,25 +1,20 @@
 """Transfers by the DMA engines, direct or by a vector of row indices."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from nki_samples.emulator import _operators
-from nki_samples.emulator._dtypes import NUMPY, as_float32, cast
 from nki_samples.emulator._errors import not_offered, refuse, warn
+from nki_samples.emulator._isa import _check as check
 from nki_samples.emulator._isa import _enums
-from nki_samples.emulator._isa._operands import HBM, SBUF, check_dtype, check_enum, check_tensor
-from nki_samples.emulator._memory import PARTITIONS
-from nki_samples.emulator._operators import Operator
-from nki_samples.emulator._patterns import reach
+from nki_samples.emulator._memory import PARTITIONS, REACHES, SBUF, Rows
+from nki_samples.emulator._numbers import MathOperator, as_float32
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction, current_core, issue
-from nki_samples.emulator._values import Rows, array, bits, mark_written, undefined
-from nki_samples.emulator._watchers import watchers
+from nki_samples.emulator._values import array, undefined, watchers, write
 
-_REACHABLE = SBUF + HBM
 _MAX_SOURCES = 16
 _MAX_INDEX_COLUMNS = 64  # the most that AWS's own kernels use
 _HALF = PARTITIONS // 2
@@ -37,38 +32,37 @@ def dma_copy(
     name: str | None = None,
 ) -> None:
     """Bit for bit within one dtype, otherwise through float32."""
-    _check_priority(priority)
-    dge_mode = _checked_dge_mode(dge_mode)
+    descriptors = _checked_queue(priority, dge_mode)
     _check_operands(dst, "src", [src], oob_mode)
     indices = _indices(dst, src, batches=src.vector_offset is not None)
     _check_reach(dst, src)
-    if indices and dge_mode.name not in ("unknown", "swdge"):
-        refuse(f"dge_mode must be swdge with a vector_offset, got {dge_mode.name}")
-    if dge_mode is _enums.dge_mode.hwdge:
+    if indices and descriptors not in ("unknown", "swdge"):
+        refuse(f"dge_mode must be swdge with a vector_offset, got {descriptors}")
+    if descriptors == "hwdge":
         if current_core().chip == "trn1":
             refuse("dge_mode.hwdge needs trn2, got trn1")
         if src.dtype != dst.dtype:
             refuse(f"dge_mode.hwdge cannot cast, got {src} and {dst}")
     if engine is not _enums.engine.unknown:
-        check_enum("engine", engine, _enums.engine)
-        if dge_mode is not _enums.dge_mode.hwdge or engine.name not in ("sync", "scalar"):
+        check.member("engine", engine, _enums.engine)
+        if descriptors != "hwdge" or engine.name not in ("sync", "scalar"):
             refuse(f"engine must be sync or scalar, with dge_mode.hwdge, got {engine.name}")
-    run = partial(_transfer, (src,), oob_mode, False)
-    skips = oob_mode is _enums.oob_mode.skip
-    issue("dma_copy", "dma", dst, (src, *indices), run, name, skips=skips)
+    run = partial(_transfer, (src,))
+    issue("dma_copy", "dma", dst, (src, *indices), run, name, oob_mode=oob_mode.name)
 
 
 def dma_compute(
     dst: Tensor,
     srcs: Sequence[Tensor],
-    reduce_op: Operator,
+    reduce_op: MathOperator,
     scales: Sequence[float] | None = None,
     unique_indices: bool = True,
     oob_mode: _enums.oob_mode = _enums.oob_mode.error,
     name: str | None = None,
 ) -> None:
     """Sum `srcs` in float32. With a `vector_offset`, add one source into `dst`."""
-    if _operators.checked("reduce_op", reduce_op, "arithmetic").name != "add":
+    check.operator("reduce_op", reduce_op, "arithmetic")
+    if reduce_op.name != "add":
         refuse(f"reduce_op must be nl.add, got {reduce_op}")
     if not isinstance(srcs, (list, tuple)) or not 1 <= len(srcs) <= _MAX_SOURCES:
         refuse(f"srcs must be a list of 1 to {_MAX_SOURCES} tensors, got {srcs}")
@@ -89,8 +83,8 @@ def dma_compute(
         not_offered("a single source, which AWS's documents both copy and accumulate")
     _check_reach(dst, *srcs)
     skipping_hangs = dst.vector_offset is not None and current_core().grid == 2
-    run = partial(_transfer, tuple(srcs), oob_mode, skipping_hangs)
-    issue("dma_compute", "dma", dst, (*srcs, *indices), run, name)
+    run = partial(_transfer, tuple(srcs), skipping_hangs=skipping_hangs)
+    issue("dma_compute", "dma", dst, (*srcs, *indices), run, name, oob_mode=oob_mode.name)
 
 
 def dma_transpose(
@@ -103,11 +97,10 @@ def dma_transpose(
     name: str | None = None,
 ) -> None:
     """Swap the first axis with the last, bit for bit."""
-    _check_priority(priority)
-    dge_mode = _checked_dge_mode(dge_mode)
-    check_tensor("dst", dst, SBUF)
+    descriptors = _checked_queue(priority, dge_mode)
+    check.tensor("dst", dst, SBUF)
     _check_operands(dst, "src", [src], oob_mode)
-    check_dtype("dst", dst, src.dtype)
+    check.dtype("dst", dst, src.dtype)
     if src.vector_offset is not None:
         not_offered("a transpose with a vector_offset")
     order = _TRANSPOSES.get(src.ndim)
@@ -117,41 +110,35 @@ def dma_transpose(
         refuse(f"dst must have shape {list(shape)}, got {dst}")
     if src.itemsize == 1:
         refuse(f"src must have elements of 2 or 4 bytes, got {src}")
-    if dge_mode.name not in ("unknown", "hwdge"):
-        refuse(f"dge_mode must be unknown or hwdge, got {dge_mode.name}")
-    turned = src.with_pattern(shape, [src.strides[axis] for axis in order])
+    if descriptors not in ("unknown", "hwdge"):
+        refuse(f"dge_mode must be unknown or hwdge, got {descriptors}")
 
     def run(instruction: Instruction) -> None:
-        turned.shift = src.shift
-        _transfer((turned,), oob_mode, False, instruction)
+        _transfer((src.with_pattern(shape, [src.strides[axis] for axis in order]),), instruction)
 
-    skips = oob_mode is _enums.oob_mode.skip
-    issue("dma_transpose", "dma", dst, (src,), run, name, skips=skips)
+    issue("dma_transpose", "dma", dst, (src,), run, name, oob_mode=oob_mode.name)
 
 
-def _checked_dge_mode(mode: _enums.dge_mode) -> _enums.dge_mode:
-    """AWS documents numbers as refused, yet its own kernels pass 0 and 3."""
-    if type(mode) is int and mode in (0, 3):
-        return _enums.dge_mode(mode)
-    check_enum("dge_mode", mode, _enums.dge_mode)
-    return mode
-
-
-def _check_priority(priority: int | None) -> None:
+def _checked_queue(priority: int | None, dge_mode: _enums.dge_mode) -> str:
+    """Returns the name of the way that the DMA's descriptors are made."""
     if priority is not None:
         if current_core().chip != "trn3":
             refuse(f"priority needs trn3, got {priority}")
         if priority not in range(4):
             refuse(f"priority must be 0 to 3, got {priority}")
+    # AWS documents numbers as refused, yet its own kernels pass 0 and 3.
+    if type(dge_mode) is not int or dge_mode not in (0, 3):
+        check.member("dge_mode", dge_mode, _enums.dge_mode)
+    return _enums.dge_mode(dge_mode).name
 
 
 def _check_operands(
     dst: Tensor, argument: str, srcs: Sequence[Tensor], oob_mode: _enums.oob_mode
 ) -> None:
-    check_enum("oob_mode", oob_mode, _enums.oob_mode)
-    check_tensor("dst", dst, _REACHABLE)
+    check.member("oob_mode", oob_mode, _enums.oob_mode)
+    check.tensor("dst", dst, REACHES["dma"])
     for src in srcs:
-        check_tensor(argument, src, _REACHABLE)
+        check.tensor(argument, src, REACHES["dma"])
         if src.size != dst.size:
             refuse(f"{argument} and dst must have as many elements, got {src} and {dst}")
     for tensor in (dst, *srcs):
@@ -183,7 +170,7 @@ def _indices(dst: Tensor, src: Tensor, batches: bool = False) -> tuple[Tensor, .
                     "the other side of an indirect DMA must be in sbuf, with a partition for each "
                     f"of the {indices.shape[0]} that hold indices, got {other}"
                 )
-            check_tensor("vector_offset", indices, SBUF)
+            check.tensor("vector_offset", indices, SBUF)
             if indices.free_size > 1:
                 if not batches:
                     refuse(f"vector_offset must be a column but in a plain gather, got {indices}")
@@ -212,47 +199,34 @@ def _check_batch(dst: Tensor, src: Tensor, indices: Tensor) -> None:
 
 
 def _transfer(
-    srcs: tuple[Tensor, ...],
-    oob_mode: _enums.oob_mode,
-    skipping_hangs: bool,
-    instruction: Instruction,
+    srcs: tuple[Tensor, ...], instruction: Instruction, skipping_hangs: bool = False
 ) -> None:
+    """Move the sum of `srcs`. Lanes pick from the tile of an indirect DMA, and rows from HBM."""
     (dst,) = instruction.writes
     lanes: Any = ...
     rows: Rows = ...
     shape = dst.shape
     if indirect := next((tensor for tensor in (dst, *srcs) if tensor.vector_offset), None):
-        lanes, rows = _live_lanes(instruction, indirect, oob_mode, skipping_hangs)
+        lanes, rows = _live_lanes(instruction, indirect, skipping_hangs)
         shape = (len(rows), *shape[1:])
         if indirect.shape[0] != dst.shape[0]:  # a batch fills one partition after another
             dst = dst.reshape((PARTITIONS, indirect.shape[0] // PARTITIONS, indirect.free_size))
             shape = dst.shape if lanes is ... else (len(rows), indirect.free_size)
             lanes = ... if lanes is ... else np.divmod(lanes, dst.shape[1])
 
-    terms, spoilt = [], None
+    terms, spoilt = [], []
     for src in srcs:
         part = rows if src.vector_offset else lanes
         for watcher in watchers(src):
             watcher.read(instruction, src, part)
         terms.append(array(src)[part].reshape(shape))
-        if (found := undefined(src, part)) is not None:
-            spoilt = found.reshape(shape) if spoilt is None else spoilt | found.reshape(shape)
-    values = terms[0]
-    for term in terms[1:]:
-        values = as_float32(values) + as_float32(term)
-    if values.dtype != NUMPY[dst.dtype]:
-        values = cast(values, NUMPY[dst.dtype])
-
-    part = rows if dst.vector_offset else lanes
-    target = bits(array(dst))
-    for watcher in watchers(dst):
-        watcher.write(instruction, dst, part, values)
-    target[part] = bits(values)
-    mark_written(instruction, dst, spoilt, part)
+        spoilt.append(undefined(src, rows=part))
+    values = reduce(lambda total, term: as_float32(total) + as_float32(term), terms)
+    write(instruction, dst, values, *spoilt, rows=rows if dst.vector_offset else lanes)
 
 
 def _live_lanes(
-    instruction: Instruction, indirect: Tensor, oob_mode: _enums.oob_mode, skipping_hangs: bool
+    instruction: Instruction, indirect: Tensor, skipping_hangs: bool
 ) -> tuple[Rows, np.ndarray]:
     """The lanes that are not skipped, and the rows that they name."""
     vector = instruction.reads[-1]
@@ -266,7 +240,7 @@ def _live_lanes(
     if not live.all():
         lane = live.argmin()
         found = f"got {rows[lane]} in lane {lane}"
-        if oob_mode is _enums.oob_mode.error:
+        if instruction.options["oob_mode"] == "error":
             instruction.fail(
                 f"index out of bounds (NRT_EXEC_OOB): it must lie in [0, {indirect.rows}), {found}"
             )
@@ -284,7 +258,7 @@ def _live_lanes(
 
 def _check_distinct(instruction: Instruction, dst: Tensor, rows: np.ndarray) -> None:
     """A lane may write on past its own row, but not into what another lane writes."""
-    low, high = reach(dst.shape[1:], dst.strides[1:])
+    low, high = dst.reach(1)
     width = dst.free_size if high - low < dst.free_size else 1
     ordered = np.sort(rows)
     (clashes,) = np.nonzero(np.diff(ordered) * dst.strides[0] < width)

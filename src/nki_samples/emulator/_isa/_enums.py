@@ -2,48 +2,10 @@
 
 from enum import Enum, IntEnum
 
-
-class engine(Enum):
-    unknown = 0
-    tensor = 1
-    scalar = 2
-    gpsimd = 3
-    dma = 4
-    vector = 5
-    sync = 6
-
-
-class dge_mode(Enum):
-    unknown = 0
-    swdge = 1
-    hwdge = 2
-    none = 3
-
-
-class oob_mode(Enum):
-    error = 0
-    skip = 1
-
-
-class nc_version(IntEnum):
-    gen2 = 2
-    gen3 = 3
-    gen4 = 4
-
-
-class reduce_cmd(Enum):
-    idle = 0
-    reset = 1
-    reduce = 2
-    reset_reduce = 3
-    load_reduce = 4
-
-
-class matmul_perf_mode(Enum):
-    none = "none"
-    double_row = "double_row"
-
-
-class dma_engine(Enum):
-    dma = 1
-    gpsimd_dma = 2
+engine = Enum("engine", "unknown tensor scalar gpsimd dma vector sync", start=0)
+dge_mode = Enum("dge_mode", "unknown swdge hwdge none", start=0)
+oob_mode = Enum("oob_mode", "error skip", start=0)
+nc_version = IntEnum("nc_version", "gen2 gen3 gen4", start=2)
+reduce_cmd = Enum("reduce_cmd", "idle reset reduce reset_reduce load_reduce", start=0)
+matmul_perf_mode = Enum("matmul_perf_mode", {"none": "none", "double_row": "double_row"})
+dma_engine = Enum("dma_engine", "dma gpsimd_dma", start=1)

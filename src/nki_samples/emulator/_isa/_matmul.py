@@ -4,34 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nki_samples.emulator._dtypes import INTEGERS
 from nki_samples.emulator._errors import not_offered, refuse, warn
-from nki_samples.emulator._hazards.banks import bank_range, first_byte
+from nki_samples.emulator._hazards import bank_range, first_byte
+from nki_samples.emulator._isa import _check as check
 from nki_samples.emulator._isa import _enums
-from nki_samples.emulator._isa._operands import (
-    ON_CHIP,
-    PSUM,
-    SBUF,
-    check_chip,
-    check_enum,
-    check_tile,
-    chosen_engine,
-)
-from nki_samples.emulator._memory import PARTITIONS, PSUM_BANK_BYTES, PSUM_BANKS
+from nki_samples.emulator._memory import PARTITIONS, PSUM, PSUM_BANK_BYTES, PSUM_BANKS, SBUF
+from nki_samples.emulator._numbers import INTEGERS
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction, current_core, issue
 from nki_samples.emulator._values import (
-    Undefined,
     array,
-    bits,
-    flags,
-    floats,
-    mark_written,
     matrix,
-    set_flags,
-    store,
+    move,
     undefined,
+    undefined_where,
     union,
+    write,
 )
 
 _MAX_MOVING = 512
@@ -52,15 +40,13 @@ def nc_matmul(
     name: str | None = None,
 ) -> None:
     """`stationary.T @ moving`. By default it overwrites unwritten PSUM and adds to the rest."""
-    check_tile("dst", dst, PSUM)
+    check.tile("dst", dst, PSUM)
     chip = current_core().chip
     trn3 = chip == "trn3"  # whose results may be bfloat16, and fill all of PSUM
     rows = _rows_a_partition(perf_mode, stationary, moving)
-    for argument, tile, limit in (
-        ("stationary", stationary, PARTITIONS),
-        ("moving", moving, PSUM_BANKS * PSUM_BANK_BYTES // dst.itemsize if trn3 else _MAX_MOVING),
-    ):
-        check_tile(argument, tile, SBUF)
+    widest = PSUM_BANKS * PSUM_BANK_BYTES // dst.itemsize if trn3 else _MAX_MOVING
+    for argument, tile, limit in ("stationary", stationary, PARTITIONS), ("moving", moving, widest):
+        check.tile(argument, tile, SBUF)
         if tile.dtype in INTEGERS:
             refuse(f"{argument} must have a float dtype, got {tile}")
         if tile.dtype == "float8_e4m3fn" and not trn3:
@@ -71,7 +57,7 @@ def nc_matmul(
         refuse(f"float32 must be paired with float32, got {stationary} and {moving}")
     if stationary.shape[0] != moving.shape[0]:
         refuse(f"stationary and moving must have equal partitions, got {stationary} and {moving}")
-    depth, shape = moving.shape[0] * rows, (stationary.free_size // rows, moving.free_size // rows)
+    shape = (stationary.free_size // rows, moving.free_size // rows)
     if tile_position or tile_size:
         _check_array_tile(tile_position, tile_size, (moving.shape[0], shape[0]))
     dtypes: tuple[str, ...] = ("float32", "bfloat16") if trn3 else ("float32",)
@@ -89,31 +75,50 @@ def nc_matmul(
             f"accumulate=False starts at byte {byte} of a psum bank, where it has lost terms on "
             "trn2; start each result at a bank's beginning"
         )
+    reads = (stationary, moving)
+    issue("nc_matmul", "tensor", dst, reads, _multiply, name, accumulate=accumulate, rows=rows)
 
-    def run(instruction: Instruction) -> None:
-        product = floats(stationary, (depth, -1)).T @ floats(moving, (depth, -1))
-        product = product.reshape(dst.shape)
-        spoilt = [_spoilt_columns(stationary, shape, 0), _spoilt_columns(moving, shape, 1)]
-        if accumulate is None or accumulate:
-            adding, earlier = _partial_sums(instruction, bool(accumulate)), undefined(dst)
-            if adding.any():
-                sums = floats(dst, dst.shape)
-                product += sums if adding.all() else np.where(adding, sums, 0)
-                spoilt.append(None if earlier is None else earlier & adding)
-        array(dst)[...] = product
-        mark_written(instruction, dst, union(dst.shape, spoilt))
-        set_flags(dst, _matmul_mask(dst), True)
 
-    options = {"accumulate": accumulate, "rows": rows}
-    issue("nc_matmul", "tensor", dst, (stationary, moving), run, name, **options)
+def _multiply(instruction: Instruction) -> None:
+    (dst,), (stationary, moving) = instruction.writes, instruction.reads
+    depth = moving.shape[0] * instruction.options["rows"]
+    product = matrix(stationary).reshape(depth, -1).T @ matrix(moving).reshape(depth, -1)
+    spoilt = [
+        undefined(stationary, lambda mask: mask.reshape(depth, -1).max(axis=0)),
+        undefined(moving, lambda mask: np.tile(mask.reshape(depth, -1).max(axis=0), len(product))),
+    ]
+    if (adding := _partial_sums(instruction)) is not None:
+        sums = matrix(dst)
+        product += sums if adding.all() else np.where(adding.reshape(sums.shape), sums, 0)
+        spoilt.append(undefined_where(dst, adding))
+    write(instruction, dst, product, *spoilt)
+    dst.allocation.from_matmul.mark(dst)
+
+
+def _partial_sums(instruction: Instruction) -> np.ndarray | None:
+    """Where a matmul adds to its destination, which it can only where a matmul wrote that."""
+    (dst,), accumulate = instruction.writes, instruction.options["accumulate"]
+    if accumulate is not None and not accumulate:
+        return None
+    sums = dst.allocation.from_matmul.within(dst)
+    if sums is None or not sums.all():
+        # Left to the compiler, the first matmul overwrites. On zeros that is the same as adding.
+        harmless = union(dst.shape, [sums, array(dst) == 0, undefined(dst)])
+        # A tile with an address starts with whatever the last one there left.
+        if accumulate or not (np.all(harmless) or dst.allocation.address):
+            instruction.fail(
+                f"accumulating is undefined unless a matmul wrote dst, got {dst} that is "
+                "unwritten or was set another way; begin with accumulate=False"
+            )
+    return sums
 
 
 def _rows_a_partition(perf_mode: _enums.matmul_perf_mode, *factors: Tensor) -> int:
     """`double_row` sums over the first free axis too."""
-    check_enum("perf_mode", perf_mode, _enums.matmul_perf_mode)
+    check.member("perf_mode", perf_mode, _enums.matmul_perf_mode)
     if perf_mode is _enums.matmul_perf_mode.none:
         return 1
-    check_chip("trn2")
+    check.chip("trn2")
     for tile in factors:
         if not tile.dtype.startswith("float8") or tile.ndim < 3 or tile.shape[1] != 2:
             refuse(f"double_row needs float8 tiles of shape [partitions, 2, columns], got {tile}")
@@ -134,50 +139,16 @@ def _check_array_tile(position: Sequence[int], size: Sequence[int], used: tuple[
 
 def _transpose_by_identity(instruction: Instruction) -> None:
     """Transpose mode keeps every bit: each column of `moving` picks one partition."""
-    (dst,), (data, identity) = instruction.writes, instruction.reads
+    data, identity = instruction.reads
     weights = matrix(identity)
     picks = weights.argmax(axis=0)
     if not np.array_equal(weights, np.eye(len(weights))[:, picks]):
         instruction.fail("moving must be an identity matrix with is_transpose, got other values")
-    spoilt = undefined(data, picks)
-    values = bits(array(data))[picks].reshape(len(picks), -1).T
-    bits(array(dst))[...] = values.reshape(dst.shape)
-    spoilt = None if spoilt is None else spoilt.reshape(len(picks), -1).T
-    mark_written(instruction, dst, union(dst.shape, [spoilt]))
+    move(instruction, data, _transposed, rows=picks)
 
 
-def _spoilt_columns(tile: Tensor, shape: tuple[int, int], axis: int) -> Undefined:
-    """The rows (axis 0) or columns of a product that a factor's unwritten elements reach."""
-    spoilt = undefined(tile)
-    if spoilt is None:
-        return None
-    return np.broadcast_to(
-        np.expand_dims(spoilt.reshape(-1, shape[axis]).any(axis=0), 1 - axis), shape
-    )
-
-
-def _matmul_mask(dst: Tensor) -> np.ndarray:
-    allocation = dst.allocation
-    if allocation.from_matmul is None:
-        allocation.from_matmul = allocation.new_mask()
-    return allocation.from_matmul
-
-
-def _partial_sums(instruction: Instruction, required: bool) -> np.ndarray:
-    """Where the destination holds a matmul's result, the only thing that can be added to."""
-    (dst,) = instruction.writes
-    sums = flags(dst, _matmul_mask(dst)) != 0
-    if not sums.all():
-        unwritten = undefined(dst)
-        # Left to the compiler, the first matmul overwrites. On zeros that is the same as adding.
-        harmless = sums | (array(dst) == 0) | (False if unwritten is None else unwritten)
-        # A tile with an address starts with whatever the last one there left.
-        if required or not (harmless.all() or dst.allocation.address):
-            instruction.fail(
-                f"accumulating is undefined unless a matmul wrote dst, got {dst} that is "
-                "unwritten or was set another way; begin with accumulate=False"
-            )
-    return sums
+def _transposed(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), -1).T
 
 
 def _check_one_bank(dst: Tensor) -> None:
@@ -195,21 +166,21 @@ def nc_transpose(
     name: str | None = None,
 ) -> None:
     """Swap partitions and free elements. trn1's Tensor engine multiplies by the identity."""
-    check_tile("dst", dst, ON_CHIP)
-    check_tile("data", data, ON_CHIP)
+    check.tile("dst", dst)
+    check.tile("data", data)
     shape = (data.shape[0], data.free_size)
     small = max(shape) <= _MAX_VECTOR_TRANSPOSE
     prefers_vector = small and not (data.buffer in SBUF and dst.buffer in PSUM)
     engines = ("vector", "tensor") if prefers_vector else ("tensor", "vector")
-    runs_on = chosen_engine(engine, *engines)
+    runs_on = check.engine(engine, *engines)
     limit = _MAX_VECTOR_TRANSPOSE if runs_on == "vector" else PARTITIONS
     if max(shape) > limit:
         refuse(f"data must be at most {limit} by {limit} on the {runs_on} engine, got {data}")
     if (dst.free_size, dst.shape[0]) != shape:
         refuse(f"dst must have shape {list(shape[::-1])}, got {dst}")
     if runs_on == "tensor":
-        check_tile("dst", dst, PSUM)
-        check_tile("data", data, SBUF)
+        check.tile("dst", dst, PSUM)
+        check.tile("data", data, SBUF)
         _check_one_bank(dst)
     multiplies = runs_on == "tensor" and current_core().chip == "trn1"
     if multiplies and data.dtype in INTEGERS:
@@ -221,12 +192,9 @@ def nc_transpose(
 
     def run(instruction: Instruction) -> None:
         if multiplies:
-            spoilt = _spoilt_columns(data, (shape[1], shape[0]), 0)
-            store(array(dst), floats(data, shape).T @ np.eye(shape[0], dtype=np.float32))
+            product = matrix(data).T @ np.eye(shape[0], dtype=np.float32)
+            write(instruction, dst, product, undefined(data, lambda mask: mask.max(axis=0)))
         else:
-            spoilt = undefined(data)
-            spoilt = None if spoilt is None else spoilt.reshape(shape).T
-            bits(array(dst))[...] = bits(array(data)).reshape(shape).T.reshape(dst.shape)
-        mark_written(instruction, dst, union(dst.shape, [spoilt]))
+            move(instruction, data, _transposed)
 
     issue("nc_transpose", runs_on, dst, (data,), run, name)

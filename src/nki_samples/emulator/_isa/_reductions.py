@@ -1,47 +1,113 @@
-"""Reductions and scans along each partition."""
+"""Reductions and scans, and those that an instruction does on the side in its accumulators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from nki_samples.emulator import _operators
-from nki_samples.emulator._dtypes import as_float32
 from nki_samples.emulator._errors import refuse
+from nki_samples.emulator._isa import _check as check
 from nki_samples.emulator._isa import _enums
-from nki_samples.emulator._isa._accumulators import Reduction
-from nki_samples.emulator._isa._arithmetic import arithmetic_pair
-from nki_samples.emulator._isa._operands import (
-    check_bitwise,
-    check_column,
-    check_matching,
-    check_tile,
-    check_width,
-    reduced_axes,
-)
-from nki_samples.emulator._operators import Operator
+from nki_samples.emulator._memory import PARTITIONS, SBUF, Allocation, MemoryRegion
+from nki_samples.emulator._numbers import MAXIMUM, MINIMUM, NUMPY, MathOperator, as_float32, bits
 from nki_samples.emulator._tensor import Tensor
-from nki_samples.emulator._trace import Instruction, issue
+from nki_samples.emulator._trace import Instruction, current_core, issue
 from nki_samples.emulator._values import (
+    Route,
     Undefined,
     array,
-    bits,
-    column_or_constant,
-    floats,
-    mark_by_partition,
-    mark_written,
+    by_partition,
     matrix,
-    store,
     undefined,
     union,
+    write,
 )
 
 _MOST_STATISTICS = 512
+# The operators that an accumulator takes, and the value that a reset gives it.
+_OPERATORS: dict[str, tuple[Any, float]] = {
+    "add": (np.add, 0),
+    "subtract": (np.subtract, 0),
+    "multiply": (np.multiply, 1),
+    "maximum": (MAXIMUM, -np.inf),
+    "minimum": (MINIMUM, np.inf),
+}
+_ALIASES = {"max": "maximum", "min": "minimum"}  # AWS's documents name these too
+
+Compute = Callable[[Instruction], np.ndarray]  # writes dst, and returns it as float32
+
+
+class Reduction:
+    """One instruction's use of its engine's accumulators, of which a partition has one."""
+
+    def __init__(
+        self,
+        engine: str,
+        dst: Tensor,
+        op: object,
+        allowed: str,
+        command: _enums.reduce_cmd,
+        initial: Tensor | float | None = None,
+    ) -> None:
+        check.member("reduce_cmd", command, _enums.reduce_cmd)
+        name = getattr(op, "name", None) or getattr(op, "__name__", "")
+        name = _ALIASES.get(name, name)
+        if name not in allowed.split() and command.name not in ("idle", "reset"):
+            refuse(f"reduce_op must be one of {', '.join(allowed.split())}, got {op}")
+        self.engine, self.dst, self.command = engine, dst, command.name
+        self.ufunc, identity = _OPERATORS.get(name, _OPERATORS["add"])
+        loads = command.name == "load_reduce"
+        self.reads = check.column("the initial value", initial, dst, "float32") if loads else ()
+        self.initial = initial if loads and initial is not None else identity
+        registers = current_core().accumulators
+        if engine not in registers:
+            label = f"the {engine} engine's accumulators"
+            registers[engine] = Allocation((PARTITIONS, 1), "float32", MemoryRegion.sbuf, label)
+        self.registers = Tensor.whole(registers[engine])[: dst.shape[0]]
+
+    def start(self, instruction: Instruction) -> np.ndarray:
+        """The accumulators, once any reset or load is done."""
+        if self.command not in ("idle", "reduce"):
+            initial = np.broadcast_to(matrix(self.initial), self.registers.shape)
+            write(instruction, self.registers, initial, *map(undefined, self.reads))
+        return array(self.registers)
+
+    def finish(self, instruction: Instruction, totals: np.ndarray) -> None:
+        array(self.registers)[...] = totals
+        if (spoilt := by_partition(self.dst)) is not None:
+            write(instruction, self.registers, totals, spoilt, undefined(self.registers))
+
+    def after(self, compute: Compute) -> Callable[[Instruction], None]:
+        """`compute`, and then the reduction of what it gave."""
+
+        def run(instruction: Instruction) -> None:
+            earlier = self.start(instruction)
+            values = compute(instruction)
+            if self.command not in ("idle", "reset"):
+                terms = np.hstack([earlier, values.reshape(len(earlier), -1)])
+                self.finish(instruction, self.ufunc.accumulate(terms, axis=1)[:, -1:])
+
+        return run
+
+    def read_into(self, result: Tensor | None, negate: bool = False) -> None:
+        """Reading the accumulators takes an instruction of its own."""
+        if result is None:
+            return
+        if not check.column("reduce_res", result, self.dst):
+            refuse(f"reduce_res must be a tile, got {result!r}")
+
+        def run(instruction: Instruction) -> None:
+            totals = array(self.registers)
+            write(instruction, result, -totals if negate else totals, undefined(self.registers))
+
+        issue("read_accumulators", self.engine, result, (self.registers,), run, None)
 
 
 def tensor_reduce(
     dst: Tensor,
-    op: Operator,
+    op: MathOperator,
     data: Tensor,
     axis: int | Sequence[int],
     negate: bool = False,
@@ -49,16 +115,16 @@ def tensor_reduce(
     name: str | None = None,
 ) -> None:
     """Reduce trailing free axes, one element after another."""
-    if not _operators.checked("op", op, "arithmetic", "bitwise").reduces:
+    check.operator("op", op, "arithmetic", "bitwise")
+    if not op.reduces:
         refuse(f"op must be an operator that can reduce, got {op}")
-    check_tile("dst", dst)
-    check_tile("data", data)
-    kept = data.ndim - reduced_axes(data, axis)
+    check.tile("dst", dst)
+    check.tile("data", data)
+    kept = data.ndim - check.reduced_axes(data, axis)
     if dst.shape[0] != data.shape[0] or dst.size != prod(data.shape[:kept]):
         refuse(f"dst must match the axes {list(data.shape[:kept])} that remain, got {dst}")
-    on_bits = op.kind == "bitwise"
-    if on_bits:
-        check_bitwise(dst, data)
+    if op.kind == "bitwise":
+        check.bitwise(dst, data)
         if negate:
             refuse(f"negate needs an arithmetic operator, got {op}")
 
@@ -67,16 +133,35 @@ def tensor_reduce(
         moved = values.transpose(*range(kept, data.ndim), *range(kept))
         return np.ascontiguousarray(moved).reshape(-1, *dst.shape)
 
-    def run(instruction: Instruction) -> None:
-        if on_bits:
-            op.ufunc.reduce(terms(bits(array(data))), out=bits(array(dst)))
-        else:
-            total = as_float32(op.ufunc.reduce(terms(as_float32(array(data)))))
-            store(array(dst), -total if negate else total)
-        spoilt = undefined(data)
-        mark_written(instruction, dst, None if spoilt is None else terms(spoilt).max(axis=0))
+    run = partial(_reduce, op, terms, negate)
+    issue("tensor_reduce", "vector", dst, (data,), run, name, op=op.name)
 
-    issue("tensor_reduce", "vector", dst, (data,), run, name, ops=(op.name,))
+
+def tensor_partition_reduce(
+    dst: Tensor, op: MathOperator, data: Tensor, name: str | None = None
+) -> None:
+    """Reduce all the partitions to one."""
+    allowed = ("add", "maximum", "bitwise_or", "bitwise_and")
+    if not isinstance(op, MathOperator) or op.name not in allowed:
+        check.operator("op", op, "arithmetic", "bitwise")
+        refuse(f"op must be one of {', '.join(allowed)}, got {op}")
+    check.tile("data", data, SBUF)
+    check.size("dst", dst, 1, data.free_size, SBUF)
+    if op.kind == "bitwise":
+        check.bitwise(dst, data)
+    run = partial(_reduce, op, lambda values: values.reshape(len(values), -1), False)
+    issue("tensor_partition_reduce", "gpsimd", dst, (data,), run, name)
+
+
+def _reduce(op: MathOperator, terms: Route, negate: bool, instruction: Instruction) -> None:
+    """`terms` brings what is to be reduced to the first axis."""
+    (dst,), (data,) = instruction.writes, instruction.reads
+    if op.kind == "bitwise":
+        total = op.ufunc.reduce(terms(bits(array(data)))).view(NUMPY[dst.dtype])
+    else:
+        total = as_float32(op.ufunc.reduce(terms(as_float32(array(data)))))
+    spoilt = undefined(data, lambda mask: terms(mask).max(axis=0))
+    write(instruction, dst, -total if negate else total, spoilt)
 
 
 def tensor_tensor_scan(
@@ -84,74 +169,69 @@ def tensor_tensor_scan(
     data0: Tensor,
     data1: Tensor,
     initial: Tensor | float,
-    op0: Operator,
-    op1: Operator,
+    op0: MathOperator,
+    op1: MathOperator,
     reverse0: bool = False,
     reverse1: bool = False,
     name: str | None = None,
 ) -> None:
     """Along each partition, `state = (data0 op0 state) op1 data1`."""
-    ops = arithmetic_pair(op0, op1)
-    check_matching(dst, data0=data0, data1=data1)
-    reads = (data0, data1, *check_column("initial", initial, dst))
-    shape = (dst.shape[0], dst.free_size)
+    check.operator("op0", op0, "arithmetic")
+    check.operator("op1", op1, "arithmetic")
+    check.matching(dst, data0=data0, data1=data1)
+    reads = (data0, data1, *check.column("initial", initial, dst))
 
     def run(instruction: Instruction) -> None:
-        state = floats(initial, shape[:1]) if isinstance(initial, Tensor) else np.float32(initial)
-        result = np.empty(shape, np.float32)
-        for a, b, out in zip(floats(data0, shape).T, floats(data1, shape).T, result.T, strict=True):
+        state = matrix(initial).ravel()
+        result = np.empty((dst.shape[0], dst.free_size), np.float32)
+        for a, b, out in zip(matrix(data0).T, matrix(data1).T, result.T, strict=True):
             inner = op0.ufunc(state, a) if reverse0 else op0.ufunc(a, state)
             state = op1.ufunc(b, inner, out=out) if reverse1 else op1.ufunc(inner, b, out=out)
-        store(array(dst), result)
-        _mark_scanned(instruction)
+        write(instruction, dst, result, _spoilt_onwards(result.shape, *reads))
 
-    issue("tensor_tensor_scan", "vector", dst, reads, run, name, ops=ops)
+    issue("tensor_tensor_scan", "vector", dst, reads, run, name)
 
 
 def tensor_scalar_cumulative(
     dst: Tensor,
     src: Tensor,
-    op0: Operator,
-    op1: Operator,
+    op0: MathOperator,
+    op1: MathOperator,
     imm0: Tensor | float,
     imm1: Tensor | float | None = None,
     reduce_cmd: _enums.reduce_cmd = _enums.reduce_cmd.reset_reduce,
     name: str | None = None,
 ) -> None:
     """Along each partition, `state = (src op0 imm0) op1 state`, kept in the accumulators."""
-    ops = arithmetic_pair(op0, op1)
-    check_matching(dst, src=src)
+    check.operator("op0", op0, "arithmetic")
+    check.operator("op1", op1, "arithmetic")
+    check.matching(dst, src=src)
     if {dst.dtype, src.dtype} & {"int32", "uint32"}:
         refuse(f"dst and src must not be int32 or uint32, got {dst} and {src}")
-    reduction = Reduction(
-        "vector", dst, op1, "add subtract multiply maximum minimum", reduce_cmd, imm1
-    )
-    reads = (src, *check_column("imm0", imm0, dst, "float32"), *reduction.reads)
+    reduction = Reduction("vector", dst, op1, " ".join(_OPERATORS), reduce_cmd, imm1)
+    reads = (src, *check.column("imm0", imm0, dst, "float32"), *reduction.reads)
 
     def run(instruction: Instruction) -> None:
         state = reduction.start(instruction)[:, 0]
-        result = as_float32(op0.ufunc(matrix(src), column_or_constant(imm0)))
+        result = as_float32(op0.ufunc(matrix(src), matrix(imm0)))
         for column in result.T:
             state = op1.ufunc(column, state, out=column)
-        store(array(dst), result)
-        _mark_scanned(instruction, undefined(reduction.registers))
+        write(instruction, dst, result, _spoilt_onwards(result.shape, reduction.registers, *reads))
         reduction.finish(instruction, result[:, -1:])
 
-    issue("tensor_scalar_cumulative", "vector", dst, reads, run, name, ops=ops)
+    issue("tensor_scalar_cumulative", "vector", dst, reads, run, name)
 
 
-def _mark_scanned(instruction: Instruction, state: Undefined = None) -> None:
-    (dst,) = instruction.writes
-    spoilt = union((dst.shape[0], dst.free_size), [state, *map(undefined, instruction.reads)])
-    if spoilt is not None:
-        spoilt = np.logical_or.accumulate(spoilt, axis=1).reshape(dst.shape)
-    mark_written(instruction, dst, spoilt)
+def _spoilt_onwards(shape: tuple[int, ...], *operands: Tensor) -> Undefined:
+    """In a scan, an unwritten element spoils all that follows it."""
+    spoilt = union(shape, map(undefined, operands))
+    return None if spoilt is None else np.logical_or.accumulate(spoilt, axis=1)
 
 
 def bn_stats(dst: Tensor, data: Tensor, name: str | None = None) -> None:
     """The count, mean and sum of squared deviations of the even elements, then of the odd."""
-    check_tile("data", data)
-    check_width("dst", dst, data.shape[0], 6)
+    check.tile("data", data)
+    check.size("dst", dst, data.shape[0], 6)
     if data.free_size > _MOST_STATISTICS:
         refuse(f"data must have at most {_MOST_STATISTICS} elements a partition, got {data}")
 
@@ -161,24 +241,22 @@ def bn_stats(dst: Tensor, data: Tensor, name: str | None = None) -> None:
             mean = half.sum(axis=1, keepdims=True) / max(half.shape[1], 1)
             squares = np.square(half - mean).sum(axis=1, keepdims=True)
             columns += [np.full_like(mean, half.shape[1]), mean, squares]
-        store(array(dst), np.hstack(columns))
-        mark_by_partition(instruction, dst)
+        write(instruction, dst, np.hstack(columns), by_partition(data))
 
     issue("bn_stats", "vector", dst, (data,), run, name)
 
 
 def bn_aggr(dst: Tensor, data: Tensor, name: str | None = None) -> None:
     """The mean and variance of all the elements that results of `bn_stats` describe."""
-    check_tile("data", data)
-    check_width("dst", dst, data.shape[0], 2)
+    check.tile("data", data)
+    check.size("dst", dst, data.shape[0], 2)
     if data.free_size % 3:
         refuse(f"data must have a multiple of 3 elements a partition, got {data}")
 
     def run(instruction: Instruction) -> None:
-        counts, means, squares = floats(data, (data.shape[0], -1, 3)).T
+        counts, means, squares = matrix(data).reshape(data.shape[0], -1, 3).T
         mean = (counts * means).sum(axis=0) / counts.sum(axis=0)
         variance = (squares + counts * np.square(means - mean)).sum(axis=0) / counts.sum(axis=0)
-        store(array(dst), np.stack([mean, variance], axis=1))
-        mark_by_partition(instruction, dst)
+        write(instruction, dst, np.stack([mean, variance], axis=1), by_partition(data))
 
     issue("bn_aggr", "vector", dst, (data,), run, name)

@@ -1,32 +1,21 @@
-"""Finding values within each partition: the largest, the equal and the non-zero."""
+"""Finding values within each partition, and picking them by position."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from nki_samples.emulator._errors import refuse
-from nki_samples.emulator._isa._operands import (
-    SBUF,
-    check_chip,
-    check_dtype,
-    check_matching,
-    check_number,
-    check_tile,
-    check_width,
-)
+from nki_samples.emulator._isa import _check as check
+from nki_samples.emulator._memory import QUADRANT, SBUF
+from nki_samples.emulator._numbers import NUMPY
+from nki_samples.emulator._patterns import integers
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction, issue
-from nki_samples.emulator._values import (
-    array,
-    bits,
-    mark_by_partition,
-    mark_written,
-    matrix,
-    store,
-    undefined,
-    union,
-)
+from nki_samples.emulator._values import array, by_partition, matrix, move, undefined, write
 
 _MOST_SEARCHED = 16_384
 _GPSIMD_PARTITIONS = 16  # each of its eight processors reaches this many
+_KEEP = 255  # in a shuffle, for a partition that stays as it is
 
 
 def max8(dst: Tensor, src: Tensor, name: str | None = None) -> None:
@@ -34,8 +23,8 @@ def max8(dst: Tensor, src: Tensor, name: str | None = None) -> None:
     _check_searched("src", src, dst=dst)
 
     def run(instruction: Instruction) -> None:
-        store(array(dst), np.sort(np.partition(matrix(src), -8)[:, -8:])[:, ::-1])
-        mark_by_partition(instruction, dst)
+        largest = np.sort(np.partition(matrix(src), -8)[:, -8:])
+        write(instruction, dst, largest[:, ::-1], by_partition(src))
 
     issue("max8", "vector", dst, (src,), run, name)
 
@@ -43,12 +32,11 @@ def max8(dst: Tensor, src: Tensor, name: str | None = None) -> None:
 def nc_find_index8(dst: Tensor, data: Tensor, vals: Tensor, name: str | None = None) -> None:
     """Where each of eight values first occurs. A repeated value takes its next occurrence."""
     _check_searched("data", data, dst=dst, vals=vals)
-    check_dtype("dst", dst, "uint16 uint32")
+    check.dtype("dst", dst, "uint16", "uint32")
 
     def run(instruction: Instruction) -> None:
-        found = _first_matches(matrix(data), matrix(vals), range(8))
-        np.copyto(array(dst), found.reshape(dst.shape), casting="unsafe")
-        mark_by_partition(instruction, dst)
+        found = _first_matches(matrix(data), matrix(vals), range(8)).astype(NUMPY[dst.dtype])
+        write(instruction, dst, found, by_partition(data), by_partition(vals))
 
     issue("nc_find_index8", "vector", dst, (data, vals), run, name)
 
@@ -62,8 +50,8 @@ def nc_match_replace8(
     name: str | None = None,
 ) -> None:
     """`data`, with `imm` in place of the first occurrence of each of eight values."""
-    check_matching(dst, data=data)
-    check_number("imm", imm)
+    check.matching(dst, data=data)
+    check.number("imm", imm)
     indices = {} if dst_idx is None else {"dst_idx": dst_idx}
     _check_searched("data", data, vals=vals, **indices)
 
@@ -71,21 +59,20 @@ def nc_match_replace8(
         values = matrix(data).copy()
         found = _first_matches(values, matrix(vals), range(7, -1, -1))
         values[np.nonzero(found >= 0)[0], found[found >= 0]] = imm
-        store(array(dst), values)
+        spoilt = by_partition(data), by_partition(vals)
+        write(instruction, dst, values, *spoilt)
         if dst_idx is not None:
-            np.copyto(array(dst_idx), found.reshape(dst_idx.shape), casting="unsafe")
-        for written in instruction.writes:
-            mark_by_partition(instruction, written)
+            write(instruction, dst_idx, found.astype(NUMPY[dst_idx.dtype]), *spoilt)
 
     issue("nc_match_replace8", "vector", (dst, *indices.values()), (data, vals), run, name)
 
 
 def _check_searched(argument: str, data: Tensor, **eights: Tensor) -> None:
-    check_tile(argument, data)
+    check.tile(argument, data)
     if not 8 <= data.free_size <= _MOST_SEARCHED:
         refuse(f"{argument} must have 8 to {_MOST_SEARCHED} elements a partition, got {data}")
     for other, tile in eights.items():
-        check_width(other, tile, data.shape[0], 8)
+        check.size(other, tile, data.shape[0], 8)
 
 
 def _first_matches(data: np.ndarray, wanted: np.ndarray, order: range) -> np.ndarray:
@@ -105,31 +92,29 @@ def nonzero_with_count(
     dst: Tensor, src: Tensor, index_offset: int = 0, padding_val: int = -1, name: str | None = None
 ) -> None:
     """In every sixteenth partition: where `src` is not zero, then padding, then the count."""
-    check_chip("trn2")
-    check_tile("src", src, SBUF)
-    check_width("dst", dst, src.shape[0], src.free_size + 1, SBUF)
-    check_dtype("src", src, "float32 int32")
-    check_dtype("dst", dst, "int32")
+    check.chip("trn2")
+    check.tile("src", src, SBUF)
+    check.size("dst", dst, src.shape[0], src.free_size + 1, SBUF)
+    check.dtype("src", src, "float32", "int32")
+    check.dtype("dst", dst, "int32")
 
     def run(instruction: Instruction) -> None:
         for partition in range(0, src.shape[0], _GPSIMD_PARTITIONS):
-            source, target = src[partition], dst[partition]
-            found = np.flatnonzero(array(source))
+            found = np.flatnonzero(array(src[partition]))
             row = np.full(dst.free_size, padding_val, np.int32)
             row[: len(found)], row[-1] = found + index_offset, len(found)
-            array(target)[...] = row.reshape(target.shape)
-            mark_by_partition(instruction, target, [source])
+            write(instruction, dst[partition], row, by_partition(src[partition]))
 
     issue("nonzero_with_count", "gpsimd", dst, (src,), run, name)
 
 
 def nc_n_gather(dst: Tensor, data: Tensor, indices: Tensor, name: str | None = None) -> None:
     """`data[p, indices[p]]` in each partition."""
-    check_matching(dst, SBUF, indices=indices)
-    check_tile("data", data, SBUF)
-    check_width("data", data, dst.shape[0], data.free_size)
-    check_dtype("data", data, dst.dtype)
-    check_dtype("indices", indices, "uint32")
+    check.matching(dst, SBUF, indices=indices)
+    check.tile("data", data, SBUF)
+    check.size("data", data, dst.shape[0], data.free_size)
+    check.dtype("data", data, dst.dtype)
+    check.dtype("indices", indices, "uint32")
 
     def run(instruction: Instruction) -> None:
         unknown = undefined(indices)
@@ -139,11 +124,33 @@ def nc_n_gather(dst: Tensor, data: Tensor, indices: Tensor, name: str | None = N
 
         def picked(values: np.ndarray) -> np.ndarray:
             rows = values.reshape(len(values), -1)
-            return np.take_along_axis(rows, picks.reshape(len(rows), -1), 1).reshape(dst.shape)
+            return np.take_along_axis(rows, picks.reshape(len(rows), -1), axis=1)
 
-        spoilt = undefined(data)
-        bits(array(dst))[...] = picked(bits(array(data)))
-        masks = [unknown, None if spoilt is None else picked(spoilt)]
-        mark_written(instruction, dst, union(dst.shape, masks))
+        move(instruction, data, picked, unknown)
 
     issue("nc_n_gather", "gpsimd", dst, (data, indices), run, name)
+
+
+def nc_stream_shuffle(
+    dst: Tensor, src: Tensor, shuffle_mask: Sequence[int], name: str | None = None
+) -> None:
+    """Within each 32 partitions, the nth takes the one that `shuffle_mask[n]` names."""
+    check.tile("src", src)
+    check.tile("dst", dst)
+    check.size("dst", dst, dst.shape[0], src.free_size)
+    check.dtype("dst", dst, src.dtype)
+    mask = np.array(integers("shuffle_mask", shuffle_mask))
+    if len(mask) != QUADRANT or not np.isin(mask, [*range(QUADRANT), _KEEP]).all():
+        refuse(f"shuffle_mask must be 32 numbers, each 0 to 31 or 255, got {shuffle_mask}")
+    targets = np.flatnonzero(np.resize(mask, dst.shape[0]) != _KEEP)
+    sources = targets // QUADRANT * QUADRANT + mask[targets % QUADRANT]
+    # The engine moves whole quadrants, and what lies beyond `src` in one is anyone's.
+    beyond = sources >= src.shape[0]
+    sources[beyond] = 0
+
+    def run(instruction: Instruction) -> None:
+        values = array(src)[sources].reshape(len(targets), *dst.shape[1:])
+        spoilt = undefined(src, rows=sources), beyond if beyond.any() else None
+        write(instruction, dst, values, *spoilt, rows=targets)
+
+    issue("nc_stream_shuffle", "vector", dst, (src,), run, name)

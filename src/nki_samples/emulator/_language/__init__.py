@@ -1,67 +1,35 @@
 """The emulator's `nki.language`."""
 
-# ruff: noqa: F401 (what is imported here is the module's content)
+# ruff: noqa: F401, F403 (what is imported here is the module's content)
 
 import inspect
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from nki_samples.emulator import _dtypes
+from nki_samples.emulator import _memory
 from nki_samples.emulator._errors import missing_names, not_offered
-from nki_samples.emulator._language._allocate import (
-    device_print,
-    empty_like,
-    full,
-    load,
-    load_transpose2d,
-    ndarray,
-    ones,
-    shared_constant,
-    shared_identity_matrix,
-    store,
-    zeros,
-    zeros_like,
-)
-from nki_samples.emulator._language._elementwise import *  # noqa: F403 (a table of operators)
-from nki_samples.emulator._language._loops import dynamic_range, fori_loop, static_range, while_loop
-from nki_samples.emulator._language._reduce import (
-    all,
-    gather_flattened,
-    matmul,
-    max,
-    mean,
-    min,
-    prod,
-    rms_norm,
-    softmax,
-    sum,
-    transpose,
-    var,
-)
-from nki_samples.emulator._memory import (
-    PARTITIONS,
-    PSUM_BANK_BYTES,
-    PSUM_BANKS,
-    SBUF_BYTES,
-    USABLE_SBUF_BYTES,
-    MemoryRegion,
-)
+from nki_samples.emulator._isa._control import dynamic_range, fori_loop, while_loop
+from nki_samples.emulator._language._allocate import *
+from nki_samples.emulator._language._elementwise import *
+from nki_samples.emulator._language._reduce import *
+from nki_samples.emulator._memory import MemoryRegion
+from nki_samples.emulator._numbers import NOT_OFFERED
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import current_core
 
 NkiTensor = Tensor
 DType = dtype = str
 
-sbuf = MemoryRegion.sbuf
-psum = MemoryRegion.psum
-shared_hbm = MemoryRegion.shared_hbm
-hbm = private_hbm = MemoryRegion.private_hbm
-
 float32, bfloat16, float16 = "float32", "bfloat16", "float16"
 int32, int16, int8 = "int32", "int16", "int8"
 uint32, uint16, uint8 = "uint32", "uint16", "uint8"
 float8_e4m3, float8_e4m3fn, float8_e5m2 = "float8_e4m3", "float8_e4m3fn", "float8_e5m2"
 float8_e8m0fnu, bool_ = "float8_e8m0fnu", "bool"
+
+
+def static_range(start: int, stop: int | None = None, step: int = 1) -> range:
+    return range(0, start, step) if stop is None else range(start, stop, step)
+
 
 affine_range = sequential_range = static_range
 
@@ -92,15 +60,15 @@ class NKIObject:
 class _TileSize:
     """The sizes of SBUF depend on the chip, and so are known only inside a kernel."""
 
-    pmax = gemm_stationary_fmax = PARTITIONS
+    pmax = gemm_stationary_fmax = _memory.PARTITIONS
     psum_fmax = psum_bank_fmax = gemm_moving_fmax = bn_stats_fmax = 512
-    psum_fmax_bytes = psum_bank_fmax_bytes = PSUM_BANK_BYTES
-    psum_num_banks = PSUM_BANKS
+    psum_fmax_bytes = psum_bank_fmax_bytes = _memory.PSUM_BANK_BYTES
+    psum_num_banks = _memory.PSUM_BANKS
     psum_min_align = sbuf_min_align = 4
 
     @property
     def sbuf_fmax_bytes(self) -> int:
-        return USABLE_SBUF_BYTES[current_core().chip]
+        return _memory.USABLE_SBUF_BYTES[current_core().chip]
 
     total_available_sbuf_size = sbuf_fmax_bytes
 
@@ -110,26 +78,26 @@ class _TileSize:
 
     @property
     def sbuf_size_bytes(self) -> int:
-        return PARTITIONS * SBUF_BYTES[current_core().chip]
+        return _memory.PARTITIONS * _memory.SBUF_BYTES[current_core().chip]
 
 
 tile_size = _TileSize()
 
 
 def is_sbuf(buffer: MemoryRegion) -> bool:
-    return buffer is sbuf
+    return buffer in _memory.SBUF
 
 
 def is_psum(buffer: MemoryRegion) -> bool:
-    return buffer is psum
+    return buffer in _memory.PSUM
 
 
 def is_on_chip(buffer: MemoryRegion) -> bool:
-    return buffer in (sbuf, psum)
+    return buffer in _memory.ON_CHIP
 
 
 def is_hbm(buffer: MemoryRegion) -> bool:
-    return buffer in (shared_hbm, private_hbm)
+    return buffer in _memory.HBM
 
 
 def ds(start: int, size: int) -> slice:
@@ -170,4 +138,4 @@ if not TYPE_CHECKING:  # so that mypy still reports a name that is not offered
     )
 
     def __getattr__(name: str) -> Any:
-        return name if name in _dtypes.NOT_OFFERED else _missing(name)
+        return name if name in NOT_OFFERED else _missing(name)

@@ -5,28 +5,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nki_samples.emulator import _dtypes, _isa
+from nki_samples.emulator import _isa
 from nki_samples.emulator._errors import kernel_line, not_offered, refuse
-from nki_samples.emulator._isa._operands import HBM, ON_CHIP, SBUF, check_tensor
-from nki_samples.emulator._memory import PARTITIONS, Allocation, MemoryRegion, capacity
+from nki_samples.emulator._isa import _check as check
+from nki_samples.emulator._memory import (
+    HBM,
+    ON_CHIP,
+    PARTITIONS,
+    SBUF,
+    Allocation,
+    MemoryRegion,
+    capacity,
+)
+from nki_samples.emulator._numbers import INTEGERS, NUMPY, as_float32, checked_dtype
 from nki_samples.emulator._patterns import checked_shape, integers
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction, current_core, issue
 from nki_samples.emulator._values import array, undefined
 
-_SBUF = MemoryRegion.sbuf
+sbuf = MemoryRegion.sbuf
+psum = MemoryRegion.psum
+shared_hbm = MemoryRegion.shared_hbm
+hbm = private_hbm = MemoryRegion.private_hbm
 
 
 def ndarray(
     shape: Sequence[int],
     dtype: str,
-    buffer: MemoryRegion = _SBUF,
+    buffer: MemoryRegion = sbuf,
     name: str = "",
     address: tuple[int, int] | None = None,
 ) -> Tensor:
     """Allocate a tensor, whose contents start undefined. `address` is a partition and a byte."""
     core = current_core()
-    shape, dtype = checked_shape(shape), _dtypes.checked(dtype)
+    shape, dtype = checked_shape(shape), checked_dtype(dtype)
     if not isinstance(buffer, MemoryRegion):
         refuse(f"buffer must be nl.sbuf, nl.psum, nl.hbm or nl.shared_hbm, got {buffer!r}")
     if name:
@@ -38,9 +50,9 @@ def ndarray(
         refuse(f"shape must have a partition axis and a free one in {buffer.name}, got {shape}")
     if address is not None:
         allocation.address = _checked_address(address, allocation, core.chip)
-    if buffer is MemoryRegion.shared_hbm:
+    if buffer is shared_hbm:
         allocation = core.share(allocation)
-    if buffer is MemoryRegion.psum and core.open_loops:
+    if buffer is psum and core.open_loops:
         core.open_loops[-1].options["sums"].append(allocation)
     return Tensor.whole(allocation)
 
@@ -61,22 +73,18 @@ def _checked_address(address: tuple[int, int], tile: Allocation, chip: str) -> t
 
 
 def full(
-    shape: Sequence[int],
-    fill_value: float,
-    dtype: str,
-    buffer: MemoryRegion = _SBUF,
-    name: str = "",
+    shape: Sequence[int], fill_value: float, dtype: str, buffer: MemoryRegion = sbuf, name: str = ""
 ) -> Tensor:
     tile = ndarray(shape, dtype, buffer, name)
     _isa.memset(tile, fill_value)
     return tile
 
 
-def zeros(shape: Sequence[int], dtype: str, buffer: MemoryRegion = _SBUF, name: str = "") -> Tensor:
+def zeros(shape: Sequence[int], dtype: str, buffer: MemoryRegion = sbuf, name: str = "") -> Tensor:
     return full(shape, 0, dtype, buffer, name)
 
 
-def ones(shape: Sequence[int], dtype: str, buffer: MemoryRegion = _SBUF, name: str = "") -> Tensor:
+def ones(shape: Sequence[int], dtype: str, buffer: MemoryRegion = sbuf, name: str = "") -> Tensor:
     return full(shape, 1, dtype, buffer, name)
 
 
@@ -89,35 +97,34 @@ def empty_like(
 def zeros_like(
     x: Tensor, dtype: str | None = None, buffer: MemoryRegion | None = None, name: str = ""
 ) -> Tensor:
-    return zeros(x.shape, dtype or x.dtype, buffer or _SBUF, name)
+    return zeros(x.shape, dtype or x.dtype, buffer or sbuf, name)
 
 
 def shared_constant(constant: np.ndarray | str | os.PathLike[str]) -> Tensor:
     """A tensor in HBM that holds an array, or the one in a `.npy` file."""
     values = constant if isinstance(constant, np.ndarray) else np.load(constant)
-    shape, dtype = checked_shape(values.shape), _dtypes.checked(values.dtype.name)
+    shape, dtype = checked_shape(values.shape), checked_dtype(values.dtype.name)
     file, line = kernel_line()
-    allocation = Allocation(shape, dtype, MemoryRegion.shared_hbm, f"the constant at {file}:{line}")
-    allocation.data = values.astype(_dtypes.NUMPY[dtype]).flatten().view(np.uint8)
-    allocation.undefined = False
+    allocation = Allocation(shape, dtype, shared_hbm, f"the constant at {file}:{line}")
+    allocation.hold(values.astype(NUMPY[dtype], order="C"))
     return Tensor.whole(allocation)
 
 
 def shared_identity_matrix(n: int, dtype: str = "uint8", dst: Tensor | None = None) -> Tensor:
     dst = dst or ndarray((n, n), dtype)
-    _isa.dma_copy(dst, shared_constant(np.eye(n).astype(_dtypes.NUMPY[dst.dtype])))
+    _isa.dma_copy(dst, shared_constant(np.eye(n).astype(NUMPY[dst.dtype])))
     return dst
 
 
 def load(src: Tensor, dtype: str | None = None) -> Tensor:
-    check_tensor("src", src, HBM)
+    check.tensor("src", src, HBM)
     tile = ndarray(src.shape if src.ndim > 1 else (*src.shape, 1), dtype or src.dtype)
     _isa.dma_copy(tile, src)
     return tile
 
 
 def load_transpose2d(src: Tensor, dtype: str | None = None) -> Tensor:
-    check_tensor("src", src, HBM)
+    check.tensor("src", src, HBM)
     if src.ndim != 2:
         refuse(f"src must have two axes, got {src}")
     tile = ndarray(src.shape[::-1], src.dtype)
@@ -126,14 +133,14 @@ def load_transpose2d(src: Tensor, dtype: str | None = None) -> Tensor:
 
 
 def store(dst: Tensor, value: Tensor) -> None:
-    check_tensor("dst", dst, HBM)
-    check_tensor("value", value, SBUF)
+    check.tensor("dst", dst, HBM)
+    check.tensor("value", value, SBUF)
     _isa.dma_copy(dst, value)
 
 
 def copied(x: Tensor, dtype: str | None = None) -> Tensor:
     """A new tile in SBUF with `x`'s values."""
-    check_tensor("x", x, ON_CHIP)
+    check.tensor("x", x, ON_CHIP)
     tile = ndarray(x.shape, dtype or x.dtype)
     _isa.tensor_copy(tile, x)
     return tile
@@ -141,11 +148,11 @@ def copied(x: Tensor, dtype: str | None = None) -> Tensor:
 
 def device_print(print_prefix: str, tensor: Tensor) -> None:
     """Print a tensor when the launch reaches this point. Unwritten elements show as `--`."""
-    check_tensor("tensor", tensor, ON_CHIP + HBM)
+    check.tensor("tensor", tensor, ON_CHIP + HBM)
 
     def run(instruction: Instruction) -> None:
         values, unwritten = array(tensor), undefined(tensor)
-        shown = values if tensor.dtype in _dtypes.INTEGERS else _dtypes.as_float32(values)
+        shown = values if tensor.dtype in INTEGERS else as_float32(values)
         print(print_prefix, shown if unwritten is None else np.ma.array(shown, mask=unwritten))
 
     issue("device_print", "sync", (), (tensor,), run, None)

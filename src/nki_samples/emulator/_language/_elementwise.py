@@ -7,26 +7,25 @@ from typing import NoReturn
 import numpy as np
 
 from nki_samples.emulator import _isa
-from nki_samples.emulator._dtypes import INTEGERS
 from nki_samples.emulator._errors import refuse
-from nki_samples.emulator._isa._operands import ON_CHIP, PSUM, check_tensor
+from nki_samples.emulator._isa import _check as check
 from nki_samples.emulator._language._allocate import copied, ndarray
-from nki_samples.emulator._memory import QUADRANT
-from nki_samples.emulator._operators import Kind, Operator
+from nki_samples.emulator._memory import ON_CHIP, PSUM, QUADRANT
+from nki_samples.emulator._numbers import INTEGERS, MAXIMUM, MINIMUM, Kind, MathOperator
 from nki_samples.emulator._patterns import checked_shape
-from nki_samples.emulator._reading import MAXIMUM, MINIMUM
 from nki_samples.emulator._tensor import Tensor
 
 
-class Unary(Operator):
+class Unary(MathOperator):
     def __call__(self, x: Tensor, dtype: str | None = None) -> Tensor:
-        check_tensor("x", x, ON_CHIP)
+        check.tensor("x", x, ON_CHIP)
         result = ndarray(x.shape, dtype or x.dtype)
-        _isa.activation(result, self, x)
+        # A "function" is no `op`: AWS builds it from several instructions, and we from one.
+        _isa.activation(result, Unary(self.name, "activation", self.ufunc), x)
         return result
 
 
-class Binary(Operator):
+class Binary(MathOperator):
     def __call__(self, x: Tensor | float, y: Tensor | float, dtype: str | None = None) -> Tensor:
         tiles = [operand for operand in (x, y) if isinstance(operand, Tensor)]
         if len(tiles) < (2 if self.name == "power" else 1):
@@ -56,7 +55,7 @@ def spread(x: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def broadcast_to(x: Tensor, shape: Sequence[int], dtype: str | None = None) -> Tensor:
-    check_tensor("x", x, ON_CHIP)
+    check.tensor("x", x, ON_CHIP)
     shape = checked_shape(shape)
     if len(shape) != x.ndim or any(n not in (1, m) for n, m in zip(x.shape, shape, strict=True)):
         refuse(f"shape must differ from {x} only on axes of length 1, got {shape}")
@@ -96,13 +95,6 @@ def _unary(name: str, formula: Callable[..., np.ndarray], kind: Kind = "activati
         return out
 
     return Unary(name, kind, formula if isinstance(formula, np.ufunc) else ufunc)
-
-
-class _Lowered(Operator):
-    """A function that is no `op`: AWS builds it from several instructions, and we from one."""
-
-    def __call__(self, x: Tensor, dtype: str | None = None) -> Tensor:
-        return _unary(self.name, self.ufunc)(x, dtype)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -172,9 +164,9 @@ gelu_apprx_tanh = _unary("gelu_apprx_tanh", _gelu_by_tanh)
 gelu_apprx_sigmoid = _unary("gelu_apprx_sigmoid", lambda x: x * _sigmoid(1.702 * x))
 gelu_apprx_sigmoid_dx = _unary("gelu_apprx_sigmoid_dx", lambda x: _silu_dx(1.702 * x))
 
-negative = _Lowered("negative", "function", np.negative)
-cos = _Lowered("cos", "function", np.cos)
-tan = _Lowered("tan", "function", np.tan)
-ceil = _Lowered("ceil", "function", np.ceil)
-floor = _Lowered("floor", "function", np.floor)
-trunc = _Lowered("trunc", "function", np.trunc)
+negative = _unary("negative", np.negative, "function")
+cos = _unary("cos", np.cos, "function")
+tan = _unary("tan", np.tan, "function")
+ceil = _unary("ceil", np.ceil, "function")
+floor = _unary("floor", np.floor, "function")
+trunc = _unary("trunc", np.trunc, "function")

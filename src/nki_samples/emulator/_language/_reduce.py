@@ -5,20 +5,20 @@ from collections.abc import Sequence
 
 from nki_samples.emulator import _isa
 from nki_samples.emulator._errors import not_offered, refuse
-from nki_samples.emulator._isa._operands import ON_CHIP, check_tensor, reduced_axes
+from nki_samples.emulator._isa import _check as check
 from nki_samples.emulator._language import _elementwise as ops
-from nki_samples.emulator._language._allocate import copied, ndarray
-from nki_samples.emulator._memory import MemoryRegion
-from nki_samples.emulator._operators import Operator
+from nki_samples.emulator._language._allocate import copied, ndarray, psum
+from nki_samples.emulator._memory import ON_CHIP
+from nki_samples.emulator._numbers import MathOperator
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import current_core
 
 Axis = int | Sequence[int]
 
 
-def _reduce(op: Operator, x: Tensor, axis: Axis, dtype: str | None, keepdims: bool) -> Tensor:
-    check_tensor("x", x, ON_CHIP)
-    count = reduced_axes(x, axis)
+def _reduce(op: MathOperator, x: Tensor, axis: Axis, dtype: str | None, keepdims: bool) -> Tensor:
+    check.tensor("x", x, ON_CHIP)
+    count = check.reduced_axes(x, axis)
     shape = x.shape[:-count] + (1,) * (count if keepdims else count == x.ndim - 1)
     result = ndarray(shape, dtype or x.dtype)
     _isa.tensor_reduce(result, op, x, axis)
@@ -47,7 +47,9 @@ def all(x: Tensor, axis: Axis, dtype: str | None = None) -> Tensor:
 
 def mean(x: Tensor, axis: Axis, dtype: str | None = None, keepdims: bool = False) -> Tensor:
     total = sum(x, axis, "float32", keepdims)
-    return ops.multiply(total, 1 / math.prod(x.shape[-reduced_axes(x, axis) :]), dtype or x.dtype)
+    return ops.multiply(
+        total, 1 / math.prod(x.shape[-check.reduced_axes(x, axis) :]), dtype or x.dtype
+    )
 
 
 def var(x: Tensor, axis: Axis, dtype: str | None = None, keepdims: bool = False) -> Tensor:
@@ -78,21 +80,21 @@ def rms_norm(
 
 def transpose(x: Tensor, dtype: str | None = None) -> Tensor:
     """The result is in PSUM, unless it has to be cast."""
-    check_tensor("x", x, ON_CHIP)
+    check.tensor("x", x, ON_CHIP)
     native = "float32" if current_core().chip == "trn1" else x.dtype
-    result = ndarray((x.free_size, x.shape[0]), native, MemoryRegion.psum)
+    result = ndarray((x.free_size, x.shape[0]), native, psum)
     _isa.nc_transpose(result, x, _isa.engine.tensor)
     return result if native == (dtype or x.dtype) else copied(result, dtype or x.dtype)
 
 
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False) -> Tensor:
-    check_tensor("x", x, ON_CHIP)
-    check_tensor("y", y, ON_CHIP)
+    check.tensor("x", x, ON_CHIP)
+    check.tensor("y", y, ON_CHIP)
     if x.dtype == "bfloat16" and current_core().chip != "trn3":
         refuse(f"x must not be bfloat16, which fails on a device; use nisa.nc_matmul, got {x}")
     if not transpose_x:
         refuse("transpose_x must be True, since the compiler takes no other; transpose x first")
-    result = ndarray((x.free_size, y.free_size), "float32", MemoryRegion.psum)
+    result = ndarray((x.free_size, y.free_size), "float32", psum)
     _isa.nc_matmul(result, x, y, accumulate=False)
     return result
 

@@ -1,7 +1,8 @@
 """Models how long kernels would take on a device, from the instructions that they issue."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -9,11 +10,10 @@ import numpy as np
 from nki_samples._host.arrays import is_tensor
 from nki_samples._host.observers import launch_on_meta, observing
 from nki_samples.emulator._arguments import map_leaves
-from nki_samples.emulator._jax import including_jax, wait_for
 from nki_samples.emulator._nki import Kernel
 from nki_samples.emulator._patterns import repeats
 from nki_samples.emulator._profile.report import Report
-from nki_samples.emulator._trace import recording
+from nki_samples.emulator._trace import PROFILES, Launch, recording
 
 P = ParamSpec("P")
 
@@ -37,13 +37,36 @@ def profile(function: Callable[P, object], values: bool = True) -> Callable[P, R
         if not is_kernel:
             args, kwargs = _copied((args, kwargs))
         computes = values and not is_kernel
-        with recording(computes) as launches, observing(launch_on_meta), including_jax(launches):
-            wait_for(function(*args, **kwargs))
+        with recording(computes) as launches, observing(launch_on_meta), _including_jax(launches):
+            _wait_for(function(*args, **kwargs))
         if not launches and _is_from_sdk(getattr(sys.modules.get("nki"), "jit", None)):
             raise RuntimeError(_BOUND_TO_SDK)
         return Report(launches)
 
     return profiled
+
+
+@contextmanager
+def _including_jax(launches: list[Launch]) -> Iterator[None]:
+    """Add the launches that JAX's threads make for the block, and none that it queued before."""
+    _wait_for()
+    PROFILES[id(launches)] = launches
+    try:
+        yield
+    finally:
+        _wait_for()
+        del PROFILES[id(launches)]
+
+
+def _wait_for(results: object = None) -> None:
+    """Let JAX finish `results`, and also the work whose results nobody kept.
+
+    Each CPU device runs what is queued in order, but a tiny computation need not queue.
+    """
+    if jax := sys.modules.get("jax"):
+        blank = np.zeros(4096, np.float32)
+        last = [jax.device_put(blank, cpu) + 1 for cpu in jax.local_devices(backend="cpu")]
+        jax.block_until_ready((results, last))
 
 
 def _copied(arguments: Any) -> Any:

@@ -98,19 +98,19 @@ def _cycles_per_element(
         return GPSIMD_TENSOR_TENSOR_CYCLES if name == "tensor_tensor" else 1
     if name == "reciprocal":
         return RECIPROCAL_CYCLES
-    ops = set(instruction.options.get("ops", ()))
+    op = instruction.options.get("op")
     bfloat16 = dtypes == {"bfloat16"}
     in_psum = [stream for stream in streams if stream.buffer is MemoryRegion.psum]
     if name in ("tensor_copy", "tensor_scalar") and fast_modes:
         obstacles = len(in_psum) + (not contiguous)
         return min(1, 0.25 * 2**obstacles)
-    if name == "tensor_reduce" and bfloat16 and ops <= {"add", "maximum"}:
+    if name == "tensor_reduce" and bfloat16 and op in ("add", "maximum"):
         return 0.5
     if name in ("tensor_tensor", "scalar_tensor_tensor"):
         if any(stream in instruction.reads for stream in in_psum):
             return 1
     if name == "tensor_tensor":
-        if fast_modes or (bfloat16 and contiguous and ops <= {"add", "subtract", "multiply"}):
+        if fast_modes or (bfloat16 and contiguous and op in ("add", "subtract", "multiply")):
             return 1
     return 2 if name in _TWO_INPUTS else 1
 
@@ -181,9 +181,8 @@ def _shares(first: int, count: int) -> dict[int, int]:
 
 def _contiguous_elements(view: Tensor) -> int:
     """The length of a view's runs, which never span partitions or indexed rows."""
-    outermost = int(view.allocation.on_chip or view.vector_offset is not None)
     run = 1
-    for axis in range(len(view.shape) - 1, outermost - 1, -1):
+    for axis in range(len(view.shape) - 1, view.fixed_axes - 1, -1):
         if view.shape[axis] > 1 and view.strides[axis] != run:
             break
         run *= view.shape[axis]

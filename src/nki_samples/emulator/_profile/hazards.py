@@ -9,9 +9,8 @@ from nki_samples.emulator._memory import (
     Allocation,
     MemoryRegion,
 )
-from nki_samples.emulator._patterns import reach
 from nki_samples.emulator._profile.schedule import Task
-from nki_samples.emulator._tensor import Tensor, overlap
+from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction
 
 
@@ -20,13 +19,13 @@ class Region:
 
     def __init__(self, view: Tensor, task: Task) -> None:
         self.view, self.task = view, task
-        low, high = reach(view.shape, view.strides)
+        low, high = view.reach(0)
         self.start = (view.offset + low) * view.itemsize
         self.stop = (view.offset + high + 1) * view.itemsize
 
     def overlaps(self, other: "Region") -> bool:
         return (
-            self.start < other.stop and other.start < self.stop and overlap(self.view, other.view)
+            self.start < other.stop and other.start < self.stop and self.view.overlaps(other.view)
         )
 
 

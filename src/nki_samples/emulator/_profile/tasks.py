@@ -94,7 +94,7 @@ class Program:
 def _form(instruction: Instruction) -> tuple[object, ...]:
     """What a compute instruction's cost depends on. Loops repeat a few forms at many addresses."""
     options = instruction.options
-    form = [instruction.name, instruction.engine, options.get("ops"), options.get("rows")]
+    form = [instruction.name, instruction.engine, options.get("op"), options.get("rows")]
     for view in instruction.reads + instruction.writes:
         form += view.shape, view.strides, view.dtype, view.allocation.buffer
     return tuple(form)

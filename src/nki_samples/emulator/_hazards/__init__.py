@@ -1,1 +1,0 @@
-"""Instructions that are each valid, and go wrong together on a device."""
