@@ -2,24 +2,25 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 
 class Calls:
     """`taken` counts calls by operator, and `left` by operator and reason. Print it for a table.
 
-    `warner` is the function in whose name it warns. Without one, it never does.
+    `warner` is the function in whose name it warns, once of each reason for leaving a call that
+    is not `expected`. Without one, it never does.
     """
 
     #: Whether a call on the host's arrays is taken even where there is a device.
     takes_host_arrays = False
 
-    def __init__(self, framework: str, warner: str | None = None) -> None:
+    def __init__(self, framework: str, warner: str = "", expected: Collection[str] = ()) -> None:
         self.taken: Counter[str] = Counter()
         self.left: Counter[tuple[str, str]] = Counter()
         self._framework, self._warner = framework, warner
-        self._warned: set[str] = set()
+        self._known = set(expected)
 
     @contextmanager
     def taking(self, name: str) -> Iterator[None]:
@@ -30,11 +31,10 @@ class Calls:
     def take(self, name: str) -> None:
         self.taken[name] += 1
 
-    def leave(self, name: str, reason: str, expected: bool = False) -> None:
-        """Count a call as left, and warn once of each reason that its user would not expect."""
+    def leave(self, name: str, reason: str) -> None:
         self.left[name, reason] += 1
-        if self._warner and not expected and reason not in self._warned:
-            self._warned.add(reason)
+        if self._warner and reason not in self._known:
+            self._known.add(reason)
             message = f"{self._warner}() left {name} to {self._framework}: {reason}"
             warnings.warn(message, stacklevel=1)
 

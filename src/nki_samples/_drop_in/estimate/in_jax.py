@@ -11,8 +11,7 @@ import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, primitives
 
-from nki_samples._drop_in.estimate.notes import Note, Notes
-from nki_samples._drop_in.estimate.steps import step
+from nki_samples._drop_in.estimate.notes import Notes
 from nki_samples._drop_in.jax.rewrite import RULES, replacement
 from nki_samples._frameworks import jax_binding
 
@@ -31,13 +30,10 @@ def note_traced(notes: Notes, function: Callable[..., Any], args: Any, kwargs: A
 
     def call(*tracers: Any) -> None:
         given = iter(tracers)
-        args, kwargs = jax.tree.unflatten(
-            tree, [next(given) if has_shapes(x) else x for x in leaves]
-        )
+        args, kwargs = tree.unflatten(next(given) if has_shapes(leaf) else leaf for leaf in leaves)
         function(*args, **kwargs)
 
-    for note in _within(notes, jax.make_jaxpr(call)(*filter(has_shapes, leaves)), False):
-        notes.add(note)
+    _note_within(notes, jax.make_jaxpr(call)(*filter(has_shapes, leaves)), backward=False)
 
 
 def as_jit_passes(function: object, arguments: Any) -> Any:
@@ -64,46 +60,43 @@ def noting(notes: Notes) -> Iterator[None]:
 def _run(primitive: Primitive, theirs: Callable[..., Any], *arrays: Any, **params: Any) -> Any:
     if (notes := _noted_in.get()) is None:
         return theirs(*arrays, **params)
-    token, backward = _noted_in.set(None), _is_backward(source_info_util.current_name_stack())
+    backward = _is_backward(source_info_util.current_name_stack())
+    token = _noted_in.set(None)
     try:
-        for note in _found(notes, primitive, list(map(jax.typeof, arrays)), params, backward):
-            notes.add(note)
+        _note(notes, primitive, list(map(jax.typeof, arrays)), params, backward)
         with notes.apart():
             return theirs(*arrays, **params)
     finally:
         _noted_in.reset(token)
 
 
-def _found(
-    notes: Notes, primitive: Primitive, avals: list[Any], params: Any, backward: bool
-) -> Iterator[Note]:
+def _note(notes: Notes, primitive: Primitive, avals: Any, params: Any, backward: bool) -> None:
     if primitive.name == "nki_samples":
         bound = params["bound"]
-        if not bound.operator.reads_elements:
-            yield Note([step(bound.operator, [*bound.named(avals).values()])], backward)
+        notes.observe(bound.operator, [*bound.named(avals).values()], backward)
     elif primitive.name == "nki_samples_derivative":
-        yield from _within(notes, jax.make_jaxpr(partial(primitive.impl, **params))(*avals), False)
+        tangent = jax.make_jaxpr(partial(primitive.impl, **params))(*avals)
+        _note_within(notes, tangent, backward=False)
     elif primitive.name in RULES:
-        parts = _within(notes, replacement(notes, primitive.name, avals, params), backward)
-        yield Note([each for part in parts for each in part.steps], backward)
+        with notes.as_one(backward):
+            _note_within(notes, replacement(notes, primitive.name, avals, params), backward)
     else:
+        with notes.apart() as inner:
+            _note_within(notes, tuple(params.values()), backward)
         trips = params["length"] if primitive.name == "scan" else 1
-        for note in _within(notes, tuple(params.values()), backward):
-            yield note._replace(repeats=note.repeats * trips)
+        notes.notes += [note._replace(repeats=note.repeats * trips) for note in inner if trips]
 
 
-def _within(notes: Notes, value: Any, backward: bool) -> Iterator[Note]:
+def _note_within(notes: Notes, value: Any, backward: bool) -> None:
+    """`value` is a program, or any other parameter of a primitive."""
     if isinstance(value, (Jaxpr, ClosedJaxpr)):
         for equation in value.eqns:
-            avals, name_stack = (
-                [each.aval for each in equation.invars],
-                equation.source_info.name_stack,
-            )
-            transposed = _is_backward(name_stack, backward)
-            yield from _found(notes, equation.primitive, avals, equation.params, transposed)
+            avals = [operand.aval for operand in equation.invars]
+            transposed = _is_backward(equation.source_info.name_stack, backward)
+            _note(notes, equation.primitive, avals, equation.params, transposed)
     elif type(value) is tuple:
         for part in value:
-            yield from _within(notes, part, backward)
+            _note_within(notes, part, backward)
 
 
 def _is_backward(name_stack: Any, outer: bool = False) -> bool:

@@ -5,43 +5,33 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 
-from nki_samples._drop_in.estimate.steps import Step
-from nki_samples._host.chip import OVERRIDE
-from nki_samples._operators import OPERATORS
-from nki_samples._operators.base import Operator, Spec
-from nki_samples._runtime.backend import BACKEND, CORE_COUNT, backend, target
-
-BY_NAME: dict[str, Operator] = {operator.name: operator for operator in OPERATORS}
+from nki_samples._drop_in.estimate.notes import Step
+from nki_samples._runtime.backend import BACKEND, backend, target
 
 
-def times_ns(steps: list[Step]) -> list[float]:
+def times_ns(steps: Iterable[Step]) -> dict[str, float]:
+    """The time of each distinct step, by its `repr`."""
+    distinct = {repr(step): step for step in steps}
     if backend() != "emulator":
-        chip, cores = target()
-        environment = os.environ | {BACKEND: "emulator", OVERRIDE: chip, CORE_COUNT: str(cores)}
-        command = [sys.executable, "-m", __name__]
-        return json.loads(
-            subprocess.check_output(command, input=pickle.dumps(steps), env=environment)
-        )
-    times = []
-    for number, step in enumerate(steps, 1):
-        _show(f"Modelling call {number} of {len(steps)}")
-        times.append(_time_ns(step))
-    _show("")
-    return times
-
-
-def _time_ns(step: Step) -> float:
+        environment = os.environ | target().variables() | {BACKEND: "emulator"}
+        command, given = [sys.executable, "-m", __name__], pickle.dumps([*distinct.values()])
+        return json.loads(subprocess.check_output(command, input=given, env=environment))
     from nki_samples.emulator import profile
 
-    # Zeros take no memory until they are touched, and without values nothing touches them.
-    arguments = [
-        np.zeros(*each) if isinstance(each, Spec) else each for each in step.named.values()
-    ]
-    return profile(partial(BY_NAME[step.operator].run, *arguments), values=False)().time_ns
+    times = {}
+    for number, (key, (operator, named)) in enumerate(distinct.items(), 1):
+        _show(f"Modelling call {number} of {len(distinct)}")
+        # Zeros take no memory until they are touched, and without values nothing touches them.
+        zeros = {name: np.zeros(*named[name]) for name in operator.arrays}
+        call = partial(operator.run, *(named | zeros).values())
+        times[key] = profile(call, values=False)().time_ns
+    _show("")
+    return times
 
 
 def _show(progress: str) -> None:

@@ -5,15 +5,22 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from nki_samples._drop_in.calls import Calls
-from nki_samples._drop_in.estimate.steps import Step, step
-from nki_samples._operators.base import Operator
+from nki_samples._host.arrays import dtype_name
+from nki_samples._operators.base import Operator, Spec
+
+
+class Step(NamedTuple):
+    """One call of an operator. Two that print alike take the same time."""
+
+    operator: Operator
+    named: dict[str, Any]  # Each array is a `Spec`.
 
 
 class Note(NamedTuple):
     steps: list[Step]
     backward: bool
+    module: str
     name: str = ""  # the framework's, for a call that was taken from it
-    module: str = ""
     repeats: int = 1
 
 
@@ -24,32 +31,33 @@ class Notes(Calls):
         super().__init__("the framework")
         self.notes: list[Note] = []
         self.modules = [""]  # those that are running, the innermost last
-        self._steps: list[Step] | None = None  # of the call that is being taken
-
-    @contextmanager
-    def apart(self) -> Iterator[list[Step]]:
-        """The operators that run in the block go into a list, and into no note."""
-        outer, self._steps = self._steps, []
-        try:
-            yield self._steps
-        finally:
-            self._steps = outer
-
-    @contextmanager
-    def taking(self, name: str) -> Iterator[None]:
-        with self.apart() as steps:
-            yield
-        forward = name.removesuffix(" backward")
-        self.add(Note(steps, name != forward, forward))
 
     def observe(self, operator: Operator, arguments: Sequence[Any], backward: bool) -> None:
-        if operator.reads_elements:
-            return
-        if self._steps is None:
-            self.add(Note([step(operator, arguments)], backward))
-        else:
-            self._steps.append(step(operator, arguments))
+        named = operator.named(arguments)
+        for name, value in named.items():
+            if name in operator.arrays:
+                named[name] = Spec(tuple(value.shape), dtype_name(value))
+            elif isinstance(value, (list, tuple)):
+                named[name] = tuple(value)
+        if not operator.reads_elements:
+            self.notes.append(Note([Step(operator, named)], backward, self.modules[-1]))
 
-    def add(self, note: Note) -> None:
-        if note.steps and note.repeats:
-            self.notes.append(note._replace(module=self.modules[-1]))
+    @contextmanager
+    def apart(self) -> Iterator[list[Note]]:
+        """What is noted in the block goes into a list of its own."""
+        outer, self.notes = self.notes, []
+        try:
+            yield self.notes
+        finally:
+            self.notes = outer
+
+    @contextmanager
+    def as_one(self, backward: bool, name: str = "") -> Iterator[None]:
+        """What is noted in the block becomes one note, unless the block raises."""
+        with self.apart() as parts:
+            yield
+        if steps := [step for part in parts for step in part.steps]:
+            self.notes.append(Note(steps, backward, self.modules[-1], name))
+
+    def taking(self, name: str) -> Any:
+        return self.as_one(name.endswith(" backward"), name.removesuffix(" backward"))

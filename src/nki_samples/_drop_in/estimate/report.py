@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from nki_samples._drop_in.estimate.steps import Shape
 from nki_samples._host.spelling import in_columns, spell_options, spell_shape
 
 _LEGEND = """\
@@ -18,7 +17,7 @@ class Row:
 
     operator: str
     backward: bool
-    shape: Shape
+    shape: tuple[int, ...]
     dtype: str
     arguments: dict[str, Any]
     count: int = 0
@@ -43,10 +42,9 @@ class Estimate:
         return sum(row.time_ns for row in self.rows)
 
     def __repr__(self) -> str:
-        calls = sum(row.count for row in self.rows)
-        plural = "s" * (calls != 1)
-        where = f"{self.chip} with {self.cores} core{'s' * (self.cores > 1)}"
-        parts = [f"{self.time_ns / 1000:,.1f} us in {calls} call{plural}, modelled for {where}."]
+        calls = _counted(sum(row.count for row in self.rows), "call")
+        where = f"{self.chip} with {_counted(self.cores, 'core')}"
+        parts = [f"{self.time_ns / 1000:,.1f} us in {calls}, modelled for {where}."]
         if self.rows:
             titles = "call", "count", "us", "share", "/roofline", "finite saves"
             header = (*titles, "shape", "dtype", "module", "arguments")
@@ -60,9 +58,10 @@ class Estimate:
         return "\n\n".join(parts)
 
     def _cells(self, row: Row) -> tuple[str, ...]:
-        saved, others = (row.time_ns - row.finite_ns) / 1000, len(row.modules) - 1
+        saved = (row.time_ns - row.finite_ns) / 1000
+        first, *others = row.modules or ["-"]
         return (
-            row.operator + " backward" * row.backward,
+            f"{row.operator} backward" if row.backward else row.operator,
             str(row.count),
             f"{row.time_ns / 1000:,.1f}",
             f"{row.time_ns / self.time_ns:.0%}",
@@ -70,6 +69,10 @@ class Estimate:
             f"{saved:,.1f}" if abs(saved) >= 0.05 else "-",
             spell_shape(row.shape),
             row.dtype,
-            "".join(row.modules[:1]) + f" and {others} more" * (others > 0) or "-",
+            f"{first} and {len(others)} more" if others else first,
             spell_options(row.arguments),
         )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

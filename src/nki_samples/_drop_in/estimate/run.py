@@ -10,10 +10,9 @@ from typing import Any, ParamSpec
 
 from nki_samples import functional
 from nki_samples._drop_in.estimate import model
-from nki_samples._drop_in.estimate.notes import Note, Notes
+from nki_samples._drop_in.estimate.notes import Note, Notes, Step
 from nki_samples._drop_in.estimate.report import Estimate, Row
-from nki_samples._drop_in.estimate.steps import Step, spelling
-from nki_samples._host.chip import DMA_PEAK_BYTES_PER_NS
+from nki_samples._drop_in.estimate.spelling import spelling
 from nki_samples._host.observers import observing
 from nki_samples._host.spelling import spell_options, spell_shape
 from nki_samples._operators.roofline import least_bytes
@@ -63,23 +62,20 @@ def _noted(function: Callable[..., object], args: Any, kwargs: Any) -> Notes:
 
 def _rows(notes: list[Note]) -> list[Row]:
     steps = [step for note in notes for step in note.steps]
-    distinct = {repr(step): step for step in (*steps, *map(_finite, steps))}
-    times = dict(zip(distinct, model.times_ns([*distinct.values()]), strict=True))
-    chip, cores = target()
+    times = model.times_ns([*steps, *map(_finite, steps)])
     rows: dict[str, Row] = {}
-    counts: dict[str, Counter[str]] = {}
+    counts: Counter[tuple[str, str]] = Counter()
     for note in notes:
-        row = _row(note, max(note.steps, key=lambda step: times[repr(step)]))
-        row = rows.setdefault(
-            key := f"{row.operator} {row.backward} {row.bench or note.steps}", row
-        )
+        new = _empty_row(note, max(note.steps, key=lambda step: times[repr(step)]))
+        key = f"{new.operator} {new.backward} {new.bench or note.steps}"
+        row = rows.setdefault(key, new)
         # A gradient may come as several notes, each with another operator.
-        counts.setdefault(key, Counter())[repr(note.steps)] += note.repeats
-        row.count = max(counts[key].values())
-        row.modules += [note.module] * (note.module not in ("", *row.modules))
+        counts[key, repr(note.steps)] += note.repeats
+        row.count = max(row.count, counts[key, repr(note.steps)])
+        if note.module and note.module not in row.modules:
+            row.modules.append(note.module)
         for step in note.steps:
-            moved = least_bytes(model.BY_NAME[step.operator], step.named)
-            row.roofline_ns += note.repeats * moved / (DMA_PEAK_BYTES_PER_NS[chip] * cores)
+            row.roofline_ns += note.repeats * target().roofline_ns(least_bytes(*step))
             row.time_ns += note.repeats * times[repr(step)]
             row.finite_ns += note.repeats * times[repr(_finite(step))]
     found = sorted((row for row in rows.values() if row.time_ns), key=lambda row: -row.time_ns)
@@ -89,11 +85,9 @@ def _rows(notes: list[Note]) -> list[Row]:
     return found
 
 
-def _row(note: Note, slowest: Step) -> Row:
+def _empty_row(note: Note, slowest: Step) -> Row:
     function, shapes, arguments = spelling(slowest, note.backward)
     dtype = next(iter(slowest.named.values())).dtype
-    if slowest.operator == "max_pool_with_indices" and not note.backward:
-        arguments["return_indices"] = True
     row = Row(note.name or function, note.backward, shapes[0], dtype, arguments)
     if function in functional.__all__:
         ordered = shapes[::-1] if function.startswith("embedding") else shapes

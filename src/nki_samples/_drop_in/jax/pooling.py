@@ -9,10 +9,10 @@ import jax
 from jax import lax
 
 from nki_samples._frameworks import apply
-from nki_samples._operators.shapes import size_problem
 from nki_samples._operators.max_pool.operator import MAX_POOL
 from nki_samples._operators.resample.operation import Operation
 from nki_samples._operators.resample.operator import RESAMPLE
+from nki_samples._operators.shapes import size_problem
 from nki_samples.functional._arguments import check_array
 
 

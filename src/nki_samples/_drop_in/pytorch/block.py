@@ -15,6 +15,7 @@ from nki_samples._drop_in.calls import Calls
 from nki_samples._drop_in.pytorch import overrides
 from nki_samples._drop_in.pytorch.eager import EagerMode, Options, innermost_block, open_block
 from nki_samples._drop_in.pytorch.functions import function_mode
+from nki_samples._drop_in.pytorch.tensors import EXPECTED
 from nki_samples._frameworks.torch_private import EAGER
 from nki_samples._runtime.backend import backend
 from nki_samples.functional._arguments import flag
@@ -44,7 +45,7 @@ def use_kernels(*, assume_finite: bool = False, indexing: bool = False) -> Itera
             f"use_kernels() has no Neuron device: the model will run slowly, on the {backend()}",
             stacklevel=3,
         )
-    calls = Calls("PyTorch", "use_kernels")
+    calls = Calls("PyTorch", "use_kernels", EXPECTED)
     with taking_calls(calls, options):
         yield calls
 

@@ -57,12 +57,12 @@ class Block:
             if (types or torch.compiler.is_compiling()) and any(map(is_traced, tensors_in(args))):
                 return func(*args, **kwargs)
             if listed.is_indexing and not self.options.indexing:
-                self.leave(_cause(listed), tensors.NOT_ASKED)
-            elif listed.name in indexing.OURS or spatial.find(_name(func)):
+                self.calls.leave(_cause(listed), tensors.NOT_ASKED)
+            elif listed.spatial or listed.name in indexing.OURS:
                 ours = partial(self._run, func, listed, args, kwargs)
                 return self.attempt(_cause(listed), ours, func, args, kwargs)
             else:
-                self.leave(_cause(listed), tensors.NO_KERNEL)
+                self.calls.leave(_cause(listed), tensors.NO_KERNEL)
             return func(*args, **kwargs)
 
     def attempt(
@@ -85,16 +85,13 @@ class Block:
         # Without a rule it is a fault of ours, which falling back would hide.
         if isinstance(refusal, RuntimeError) or " must " not in str(refusal):
             raise refusal
-        self.leave(name, str(refusal))
+        self.calls.leave(name, str(refusal))
         return results
-
-    def leave(self, name: str, reason: str) -> None:
-        self.calls.leave(name, reason, expected=reason in tensors.EXPECTED)
 
     def _run(self, func: Any, listed: Listing, args: Any, kwargs: dict[str, Any]) -> Any:
         def run(*args: Any) -> Any:
-            if operator := spatial.find(_name(func)):
-                return spatial.run(operator, func, args, self.options.assume_finite)
+            if listed.spatial:
+                return spatial.run(listed.spatial, func, args, self.options.assume_finite)
             return _index(func, listed, args, kwargs)
 
         # Autograd has already seen the call, and must not see ours.
@@ -127,13 +124,9 @@ def innermost_block() -> EagerMode | None:
     return next((mode for mode in modes if isinstance(mode, EagerMode)), None)
 
 
-def _name(func: Any) -> str:
-    return func.__name__.partition(".")[0]
-
-
 @cache
 def _listing_of(func: Any) -> Listing | None:
-    return listing(_name(func)) if func.namespace == "aten" else None
+    return listing(func.__name__.partition(".")[0]) if func.namespace == "aten" else None
 
 
 def _cause(listed: Listing) -> str:

@@ -16,8 +16,8 @@ from nki_samples._frameworks import apply, can_raise
 from nki_samples._frameworks.torch_state import learns, tensors_in
 from nki_samples._operators.base import Call, Spec
 from nki_samples._operators.indexing.elementwise import SCALE
-from nki_samples._operators.indexing.rows import EMBEDDING
 from nki_samples._operators.indexing.indices import wrapped
+from nki_samples._operators.indexing.rows import EMBEDDING
 from nki_samples.functional._along import OPS, put_along, take_along
 from nki_samples.functional._elements import check_table
 from nki_samples.functional._range import checked, stray_fill

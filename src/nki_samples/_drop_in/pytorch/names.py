@@ -1,10 +1,10 @@
 """Which of PyTorch's operators and functions a block lists, and under what name."""
 
 import re
-from functools import cache
 from typing import NamedTuple
 
 from nki_samples._drop_in.pytorch import indexing, spatial
+from nki_samples._drop_in.pytorch.spatial import Spatial
 
 _SYNONYMS = {
     "getitem": "index",
@@ -26,13 +26,13 @@ class Listing(NamedTuple):
     name: str  # as `calls` has it
     is_indexing: bool = False  # whether it is of those that `indexing=True` asks for
     in_place: bool = False
+    spatial: Spatial | None = None
 
 
-@cache
 def listing(name: str) -> Listing | None:
     """That of the function or ATen operator of this name, if it is listed."""
     if operator := spatial.find(name):
-        return Listing(operator.name)
+        return Listing(operator.name, spatial=operator)
     if name in ("interpolate", "grid_sample"):
         return Listing(name)
     stem = _SYNONYMS.get(name.strip("_"), name.strip("_"))

@@ -53,7 +53,6 @@ class Spatial(NamedTuple):
         return f"{forward} backward" if self.backward else forward
 
 
-@cache
 def find(aten_name: str) -> Spatial | None:
     if parts := _NAME.fullmatch(aten_name):
         stem, dims, variant, backward = parts.groups()

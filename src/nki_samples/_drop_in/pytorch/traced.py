@@ -124,7 +124,7 @@ def _count(number: int, reason_left: str) -> None:
     if block is None or _compiler.recorder() is None:
         return
     if reason_left:
-        block.leave(name, reason_left)
+        block.calls.leave(name, reason_left)
     else:
         block.calls.take(name)
 

@@ -1,49 +1,30 @@
-"""One call of an operator without its arrays' elements, and the same in `functional`'s words."""
+"""An operator's call in the words of `functional`, which are those that its user knows."""
 
-from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from nki_samples._host.arrays import dtype_name
-from nki_samples._operators.base import Operator, Spec
-
-Shape = tuple[int, ...]
-
-
-class Step(NamedTuple):
-    operator: str
-    named: dict[str, Any]  # Each array is a `Spec`.
-
-
-def step(operator: Operator, arguments: Sequence[Any]) -> Step:
-    named = operator.named(arguments)
-    for name, value in named.items():
-        if name in operator.arrays:
-            named[name] = Spec(tuple(value.shape), dtype_name(value))
-        elif isinstance(value, (list, tuple)):
-            named[name] = tuple(value)
-    return Step(operator.name, named)
+from nki_samples._drop_in.estimate.notes import Step
 
 
 class Spelling(NamedTuple):
     """A call of `functional`, of which a step is the forward pass or part of the gradient."""
 
     function: str
-    shapes: tuple[Shape, ...]  # of its arrays, the data first
+    shapes: tuple[tuple[int, ...], ...]  # of its arrays, the data first
     arguments: dict[str, Any]
 
 
 def spelling(step: Step, backward: bool) -> Spelling:
-    name, named = step
+    name, named = step.operator.name, step.named
     if name == "resample":
         return _resampling(named)
     if name.startswith("max_pool"):
-        return _max_pooling(named)
+        return _max_pooling(named, with_indices=name.endswith("indices") and not backward)
     if name.startswith("grid_sample"):
         return _sampling(named)
-    shapes = tuple(value.shape for value in named.values() if isinstance(value, Spec))
     if name == "embedding_bag":
         return _bags(named)
+    shapes = tuple(named[array].shape for array in step.operator.arrays)
     if backward and name == "scatter":  # A gather and a scatter are each other's gradient.
         return Spelling("gather", shapes[:2], {})
     if backward and name == "gather":
@@ -54,7 +35,8 @@ def spelling(step: Step, backward: bool) -> Spelling:
 
 
 def _resampling(named: dict[str, Any]) -> Spelling:
-    dims, (mode, antialias, _) = len(named["sizes"]), named["mode"].partition("-antialiased")
+    dims = len(named["sizes"])
+    mode, antialias, _ = named["mode"].partition("-antialiased")
     if mode == "area":
         function, arguments = f"adaptive_avg_pool{dims}d", {"output_size": named["sizes"]}
     elif mode == "pool":
@@ -71,13 +53,14 @@ def _resampling(named: dict[str, Any]) -> Spelling:
     return Spelling(function, (_input_shape(named),), arguments | _keywords(named))
 
 
-def _max_pooling(named: dict[str, Any]) -> Spelling:
+def _max_pooling(named: dict[str, Any], with_indices: bool) -> Spelling:
     function = f"max_pool{len(named['sizes'])}d"
     if named["kernel_size"]:
         arguments = _window(named)
     else:
         function, arguments = f"adaptive_{function}", {"output_size": named["sizes"]}
-    return Spelling(function, (_input_shape(named),), arguments | _keywords(named))
+    arguments |= _keywords(named) | _given(return_indices=with_indices)
+    return Spelling(function, (_input_shape(named),), arguments)
 
 
 def _sampling(named: dict[str, Any]) -> Spelling:
@@ -107,7 +90,7 @@ def _window(named: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _input_shape(named: dict[str, Any]) -> Shape:
+def _input_shape(named: dict[str, Any]) -> tuple[int, ...]:
     """That of the forward pass, with two axes beside the spatial ones, as `functional` wants."""
     shape, dims = next(iter(named.values())).shape, len(named["lengths"])
     if named["channels_last"]:
