@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nki_samples._kernels.scatter.gathers import gather_columns, gather_rows, in_gather_order
+from nki_samples._kernels.rows import GatherOrder, gather_columns, pick_rows
 from nki_samples._runtime.nki import nisa, nki, nl
 from tests.hardware.probing import load, rows_of, tile
 from tests.support import random_array
@@ -39,7 +39,7 @@ def test_skipping_gather(probe):
         probe("skipping_gather", table, np.full((16, 1), 2**24 + 1, np.int32), 7.0), 5
     )
 
-    table, lanes = random_array((32, 3)), np.arange(512, dtype=np.int32).reshape(128, 4) % 31 - 1
+    table, lanes = random_array((32, 3)), np.arange(2048, dtype=np.int32).reshape(128, 16) % 31 - 1
     runs = np.where(lanes[..., None] < 0, 7, np.concatenate([table[lanes], table[lanes + 1]], 2))
     assert_array_equal(probe("batched_gather", table, lanes), runs.reshape(128, -1))
 
@@ -47,13 +47,15 @@ def test_skipping_gather(probe):
 @nki.jit
 def batched_gather(table, lanes):
     """Runs of two rows, by as many columns of indices at a time as the chip and NKI take."""
-    result = nl.ndarray((128, 4 * 6), dtype=table.dtype, buffer=nl.shared_hbm)
-    columns = min(4, gather_columns(6 * 4))
-    ordered = in_gather_order(load(lanes), columns)
-    for first in range(0, 4, columns):
+    result = nl.ndarray((128, 16 * 6), dtype=table.dtype, buffer=nl.shared_hbm)
+    rows = load(lanes)
+    columns = gather_columns(rows, 6 * 4)
+    order = GatherOrder(rows, columns)
+    for first in range(0, 16, columns):
         picked = tile((128, columns * 6), table.dtype)
         nisa.memset(dst=picked, value=7.0)
-        gather_rows(picked, table, ordered, first, 6)
+        in_hbm, on_chip = pick_rows(table, order.at(first), 0, 6, picked)
+        nisa.dma_copy(dst=on_chip, src=in_hbm, oob_mode=nisa.oob_mode.skip)
         nisa.dma_copy(dst=result[:, first * 6 : (first + columns) * 6], src=picked)
     return result
 

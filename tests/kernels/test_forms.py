@@ -35,7 +35,7 @@ NESTED = tuple(
     f"nki_samples._kernels.{name}" for name in ("atomic_rmw", "gather", "indexing", "sample.grid")
 )
 # These only allocate an instruction's result and issue it, so a call of one counts as that.
-SHORTHANDS = "nki_samples._kernels.scatter.tiles"
+SHORTHANDS = "nki_samples._kernels.shorthands"
 
 
 def call(function, shape, *args, **options):

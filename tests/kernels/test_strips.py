@@ -1,9 +1,9 @@
-"""How the sampling kernels move strips of lanes."""
+"""How the kernels move strips of lanes."""
 
 import numpy as np
 import pytest
 
-from nki_samples._kernels.sample.lanes import Strips, load, store, tile
+from nki_samples._kernels.strips import Section, Strips, load_strips, store_strips
 from nki_samples._runtime.nki import nki, nl
 from nki_samples.emulator import profile
 
@@ -12,7 +12,7 @@ from nki_samples.emulator import profile
 def first_columns(matrix):
     result = nl.ndarray((matrix.shape[0], 4), dtype=matrix.dtype, buffer=nl.shared_hbm)
     strips = Strips(0, matrix.shape[0], 2)
-    store(result, load(tile((2, 4), matrix.dtype), matrix, strips), strips)
+    store_strips(result, strips, load_strips(matrix, strips, Section(0, 2, 0, 4)))
     return result
 
 

@@ -6,7 +6,6 @@ a division by zero, refutes it too.
 
 from nki_samples._kernels.intervals import even_limit, share
 from nki_samples._kernels.rules import ceil_div
-from nki_samples._kernels.scatter.tiles import tile_height
 
 
 def ceil_div_rounds_up(length: int, step: int) -> bool:
@@ -40,12 +39,3 @@ def each_share_starts_where_the_last_ended(length: int, parts: int, index: int) 
     """
     start, stop = share(length, parts, index)
     return share(length, parts, index - 1)[1] == start <= stop
-
-
-def a_tile_of_lanes_is_a_multiple_of_16_that_fits(lanes: int) -> bool:
-    """
-    pre: lanes >= 1
-    post: _
-    """
-    height = tile_height(lanes)
-    return height % 16 == 0 and min(lanes, 128) <= height <= 128

@@ -1,22 +1,33 @@
 """Update the rows of a table that indices name, duplicates and sentinels included.
 
-A *lane* is one index with its row of values, and a *tile* has a lane in each partition.
-`mask_inactive` turns a sentinel into row -1, and a DMA under `oob_mode.skip` passes over that row.
-A DMA must not write a row twice, so of the lanes that share one, the last writes for them all and
-the others get -1 too. So each row is also rounded only once.
+A *lane* is one index with its row of values. Each partition takes a *strip* of lanes, and one DMA
+writes a *step*: one lane of each strip. Every call goes the same way:
+
+1. `mask_inactive` turns a sentinel's row into -1.
+2. A DMA must not write a row twice. So one lane of each row takes the total of them all, which also
+   rounds the row only once, and the others get -1 too. `scatter/` has the ways to do that.
+3. `write_rows` writes with a DMA under `oob_mode.skip`, which passes over row -1.
 """
 
-from nki_samples._kernels.chip import core_index, is_float
-from nki_samples._kernels.scatter.blocks import copy_table, scattering_cores, store_nothing
+from nki_samples._kernels.chip import PARTITIONS, core_index, is_float
+from nki_samples._kernels.cores import (
+    own_share,
+    scattering_cores,
+    store_nothing,
+    wait_for_other_core,
+)
+from nki_samples._kernels.intervals import Interval, even_limit, intervals
+from nki_samples._kernels.rows import MOST_COLUMNS, as_matrix, mask_inactive, pick_rows
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._kernels.scatter.checks import check_extent, check_lookup, lanes_shape
-from nki_samples._kernels.scatter.combine import combine
-from nki_samples._kernels.scatter.gathers import RowReader
-from nki_samples._kernels.scatter.ordered import InOrder, order_will_do
-from nki_samples._kernels.scatter.rows import as_matrix, mask_inactive, pick_rows
+from nki_samples._kernels.scatter.combine import combined
+from nki_samples._kernels.scatter.links import LinkedSums, are_few, link
 from nki_samples._kernels.scatter.rules import op_problem
-from nki_samples._kernels.scatter.strips import InStrips
 from nki_samples._kernels.scatter.sums import Sums, sums_pay_off
-from nki_samples._kernels.scatter.tiles import new_tile
+from nki_samples._kernels.scatter.tables import RowReader, copy_table
+from nki_samples._kernels.scatter.walk import Walk
+from nki_samples._kernels.shorthands import with_scalar
+from nki_samples._kernels.strips import Section, Strips, load_indices, load_strips
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 
@@ -67,7 +78,7 @@ def check_update(name: str, values: Tensor, table: Tensor, indices: Tensor, op: 
 def update(
     out: Tensor, table: Tensor, indices: Tensor, values: Tensor, op: str, unique: bool, copy: bool
 ) -> None:
-    """Read, modify and write. `out` is the table itself, or with `copy` a new tensor."""
+    """Choose the way. `out` is the table itself, or with `copy` a new tensor."""
     out, table = as_matrix(out), as_matrix(table)
     indices, values = as_matrix(indices), as_matrix(values)
     if op == "add" and is_float(table.dtype) and sums_pay_off(table.shape, values.shape):
@@ -77,34 +88,101 @@ def update(
         copy_table(out, table)
     if core_index() >= scattering_cores(out):
         store_nothing(out)
-        return
+    elif unique or op == "set":
+        update_in_order(out, table, indices, values, op, unique)
+    elif op == "add" and are_few(values, scattering_cores(out)):
+        add_few(out, table, indices, values)
+    else:
+        update_sorted(out, table, indices, values, op)
 
-    # There are two ways to find the lanes of a row: compare a few lanes, or sort many.
-    few = order_will_do(out, values, op, unique)
-    way = InOrder(out, indices, values, op, unique) if few else InStrips(out, indices, values, op)
-    for batch in way.batches:
-        rows = way.load_rows(batch)
-        mask_inactive(rows, table.shape[0])  # A sentinel's row becomes -1,
-        rows = way.mask_repeats(rows, batch)  # and so does a row that another lane writes.
-        for columns in way.windows:
+
+def add_few(out: Tensor, table: Tensor, indices: Tensor, values: Tensor) -> None:
+    """Compare every lane with every other. The cores share the columns."""
+    count, width = values.shape
+    steps = ceil_div(count, PARTITIONS)
+    strips = Strips(0, count, steps)
+    rows = load_indices(indices, strips)
+    mask_inactive(rows, table.shape[0])  # A sentinel's row becomes -1,
+    links, last_rows = link(rows, indices, strips, steps)  # as does one that a later lane names.
+    left, right = own_share(out, width, 1, scattering_cores(out))
+    for columns in intervals(left, right, 256 * min(8, 24 // steps)):  # All steps must fit SBUF.
+        section = Section(0, steps, columns.start, columns.size)
+        sums = LinkedSums(links, load_strips(values, strips, section))
+        old = RowReader(table, rows, columns)
+        for step in range(steps):
+            updated = combined(sums.total(step), old.read(step), "add", out.dtype)
+            write_rows(out, last_rows, step, columns, updated)
+
+
+def write_rows(out: Tensor, rows: Tensor, step: int, columns: Interval, tile: Tensor) -> None:
+    """Each partition writes those columns of the row that it has at that step, unless it is -1."""
+    if tile.dtype != out.dtype:
+        tile = with_scalar(tile, nl.multiply, 1.0, out.dtype)
+    in_hbm, on_chip = pick_rows(out, rows[:, step : step + 1], columns.start, columns.size, tile)
+    nisa.dma_copy(dst=in_hbm, src=on_chip, oob_mode=nisa.oob_mode.skip)
+
+
+def update_sorted(out: Tensor, table: Tensor, indices: Tensor, values: Tensor, op: str) -> None:
+    """Sort the lanes by row, and walk along them with a running total. The cores share them."""
+    cores = scattering_cores(out)
+    walk = Walk(indices, values, table.shape[0], op, cores)
+    for batch in range(core_index() * PARTITIONS, walk.strips, cores * PARTITIONS):
+        rows = walk.load_rows(batch)
+        mask_inactive(rows, table.shape[0])
+        rows = walk.finished_rows(rows)  # -1 wherever the total goes on
+        for columns in walk.all_columns:
             old = RowReader(table, rows, columns)
-            for tile in range(rows.shape[1]):
-                total = way.total(batch, tile, columns)  # each row's lanes, combined
-                updated = total
-                if op != "set":
-                    updated = new_tile(total.shape[0], total.shape[1], out.dtype)
-                    combine(updated, total, old.read(tile), op)
-                named, updated = pick_rows(out, rows, tile, columns, updated)
-                nisa.dma_copy(dst=named, src=updated, oob_mode=nisa.oob_mode.skip)  # -1 is skipped.
+            for step in range(rows.shape[1]):
+                total = walk.total(batch, step, columns)
+                write_rows(out, rows, step, columns, combined(total, old.read(step), op, out.dtype))
 
 
 def add_through_sums(
     out: Tensor, table: Tensor, indices: Tensor, values: Tensor, unique: bool
 ) -> None:
-    """Many lanes into a small table: add them up beside it, and then pass over it once."""
-    sums = Sums(table, indices, values)
-    for batch in sums.batches:
-        rows = sums.load_rows(batch)
+    """Many lanes into a small table: DMAs add them up beside it, and one pass updates it."""
+    sums = Sums(table, values.shape[0])
+    for strips in sums.own_batches:
+        rows = load_indices(indices, strips)
         mask_inactive(rows, table.shape[0])
-        sums.add_lanes(rows, batch, unique)
+        tile = load_strips(values, strips)
+        if not unique:
+            links, rows = link(rows, indices, strips)
+            linked = LinkedSums(links, tile)
+        # A DMA that adds can hang if it skips, so here -1 becomes a spare row, which nobody reads.
+        sums.use_spare_rows(rows)
+        for step in range(strips.steps):
+            if unique:
+                in_hbm, on_chip = sums.pick_next(rows, step, tile, step * values.shape[1])
+            else:
+                in_hbm, on_chip = sums.pick_next(rows, step, linked.total(step), 0)
+            nisa.dma_compute(dst=in_hbm, srcs=[in_hbm, on_chip], reduce_op=nl.add)
     sums.add_to_table(out, table)
+
+
+def update_in_order(
+    out: Tensor, table: Tensor, indices: Tensor, values: Tensor, op: str, unique: bool
+) -> None:
+    """With nothing to combine, the cores take turns at the lanes as they come."""
+    count, width = values.shape
+    cores = scattering_cores(out)
+    # For the last lane to win, the steps must come in the lanes' order: so one at a time.
+    most_steps = max(1, min(8, 4608 // width)) if unique else 1
+    steps = even_limit(ceil_div(count, cores * PARTITIONS), most_steps)
+    each = steps * PARTITIONS
+    for turn in intervals(0, count, cores * each):
+        first = min(turn.start + core_index() * each, turn.stop)
+        strips = Strips(first, min(each, turn.stop - first), steps)
+        rows = load_indices(indices, strips)
+        mask_inactive(rows, table.shape[0])
+        if not unique:
+            _, rows = link(rows, indices, Strips(first, turn.stop - first, 1))
+            if turn.start > 0:  # The other core may still be setting the same rows.
+                wait_for_other_core(out, cores)
+        for columns in intervals(0, width, MOST_COLUMNS):
+            old = RowReader(table, rows, columns)
+            for step in range(steps):
+                tile = load_strips(values, strips, Section(step, 1, columns.start, columns.size))
+                if op != "set":
+                    tile = combined(tile, old.read(step), op, out.dtype)
+                write_rows(out, rows, step, columns, tile)

@@ -5,7 +5,7 @@ Here a lane that is wider than the table covers as many consecutive rows.
 
 from nki_samples._kernels.atomic_rmw import update
 from nki_samples._kernels.gather import gather_into
-from nki_samples._kernels.scatter.rows import as_matrix
+from nki_samples._kernels.rows import as_matrix
 from nki_samples._runtime.nki import Tensor, nki, nl
 
 
@@ -23,7 +23,7 @@ def update_rows(table: Tensor, op: str, unique: bool, indices: Tensor, values: T
 
 
 @nki.jit
-def gather_rows(table: Tensor, indices: Tensor, fill_value: float, width: int) -> Tensor:
+def read_rows(table: Tensor, indices: Tensor, fill_value: float, width: int) -> Tensor:
     result = nl.ndarray((indices.shape[0], width), dtype=table.dtype, buffer=nl.shared_hbm)
     gather_into(result, table, as_matrix(indices), fill_value)
     return result

@@ -6,7 +6,7 @@ same in the compiler's 32-bit integers as in Python.
 
 from dataclasses import dataclass
 
-from nki_samples._kernels.spans import ceil_div
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._runtime.nki import nl
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nki_samples._kernels.chip import PARTITIONS, is_float
+from nki_samples._kernels.chip import PARTITIONS, is_float, itemsize
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 BANK = 512  # float32 elements in a PSUM bank, and so the columns of one matmul
@@ -87,3 +87,28 @@ def fill_where(tile: Tensor, value: float, predicate: Tensor) -> None:
     """The parser is only known to take a tile as the source of a predicated copy."""
     values = filled_tile(tile.shape, tile.dtype, value)
     nisa.tensor_copy_predicated(dst=tile, src=values, predicate=predicate)
+
+
+def nan_marks(data: Tensor) -> Tensor:
+    """NaN for a NaN, and between 0 and 1 for all else. So a sum of marks tells if any was NaN."""
+    marks = sbuf_tile(data.shape, nl.bfloat16)
+    nisa.activation(dst=marks, op=nl.sigmoid, data=data)
+    return marks
+
+
+def restore_nans(dst: Tensor, extremes: Tensor, marks: Tensor) -> None:
+    """`extremes`, or NaN where `marks` has one, which `maximum` and `minimum` may have dropped."""
+    zero_or_nan = with_scalar(marks, nl.multiply, 0.0, marks.dtype)
+    nisa.tensor_tensor(
+        dst=dst, data1=extremes, data2=zero_or_nan, op=nl.subtract, engine=nisa.engine.vector
+    )
+
+
+def halves(tile: Tensor, first: int = 0, step: int = 1, dtype: str = nl.uint16) -> Tensor:
+    """A view of every `step`th 16 bits of a whole tile, from `first`. Low halves come first.
+
+    The engines compute in float32, which rounds large integers, but never their halves.
+    """
+    count = tile.shape[1] * itemsize(tile.dtype) // 2
+    pattern = [[count, tile.shape[0]], [step, count // step]]
+    return tile.ap(pattern=pattern, offset=first, dtype=dtype)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from nki_samples import SENTINEL, atomic_rmw, atomic_rmw_indirect_indices
-from nki_samples._kernels.scatter import blocks, gathers, strips
+from nki_samples._kernels.scatter import tables, walk
 from nki_samples._kernels.scatter.sort import KEY_LIMIT
+from nki_samples._kernels.strips import store_strips
 from nki_samples._runtime.launch import launch, launch_in_place
-from nki_samples._runtime.nki import nisa
 from nki_samples.emulator._errors import DeviceError
 from nki_samples.emulator._trace import recording
 from tests.functional.indexing.support import (
@@ -104,7 +104,7 @@ def test_lanes_at_the_edges_of_tiles_strips_and_batches(target, lanes, op):
     ("dtype", "op"), [("int32", "add"), ("bfloat16", "add"), ("float32", "max")]
 )
 def test_rows_that_span_several_sets_of_strips(target, monkeypatch, dtype, op):
-    monkeypatch.setattr(strips, "MOST_STEPS", 3)
+    monkeypatch.setattr(walk, "MOST_STEPS", 3)
     table, _, values = random_update((LONG, 6), 1700, dtype)
     check(table, zipf(LONG, 1700), -abs(values), op)
 
@@ -112,7 +112,7 @@ def test_rows_that_span_several_sets_of_strips(target, monkeypatch, dtype, op):
 @pytest.mark.emulator
 @pytest.mark.parametrize("newest", [True, False], ids=["NKI 0.7", "older"])
 def test_sorted_rows_are_read_in_batches_where_that_compiles(target, monkeypatch, newest):
-    monkeypatch.setattr(gathers, "HAS_NKI_0_7", newest)
+    monkeypatch.setattr("nki_samples._kernels.rows.HAS_NKI_0_7", newest)
     steps = instructions(*random_update((LONG, 2), 4300), "min")
     most = max(len(step.indices) for step in steps if step.indices is not None)
     assert (most > 128) == (newest and target.chip != "trn1")
@@ -142,7 +142,7 @@ def test_rows_that_share_words(target, rows, lanes, op):
         ((7, 2, 3), 17, "float16", "min"),
         ((2500, 64), 2100, "float32", "add"),  # the benchmark's graph: several batches and blocks
         ((900, 768), 300, "float32", "add"),  # the benchmark's embedding table
-        ((6, 2100), 140, "int32", "add"),  # several windows of columns
+        ((6, 2100), 140, "int32", "add"),  # several ranges of columns
         ((6, 1100), 9, "float32", "max"),
         ((6, 1100), 1100, "bfloat16", "add"),
         ((4, 2301), 5, "float32", "add"),
@@ -335,11 +335,8 @@ def test_into_a_new_tensor(target, shape, lanes, dtype, op):
 
 @pytest.mark.emulator
 def test_a_plain_copy_would_be_overtaken(monkeypatch):
-    def store_plainly(table, block, columns, tile):
-        nisa.dma_copy(dst=blocks._view(table, block, columns), src=tile[0 : block[1], :])
-
     monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "1")
     monkeypatch.setenv("NKI_COMPILER_FRONTEND", "tracer")
-    monkeypatch.setattr(blocks, "store_in_order", store_plainly)
+    monkeypatch.setattr(tables, "store_in_order", store_strips)
     with pytest.raises(DeviceError, match="overtake"):
         launch(atomic_rmw_indirect_indices, *random_update((300, 3), 20))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from nki_samples import SENTINEL, gather
-from nki_samples._kernels.scatter import gathers
 from nki_samples._reference import lanes as reference
 from nki_samples._runtime.launch import launch
 from nki_samples.emulator._trace import recording
@@ -26,7 +25,7 @@ def test_shapes(target, shape, lanes):
 @pytest.mark.parametrize(("width", "lanes"), [(1, 9001), (3, 4223)])
 def test_batches_where_they_compile(target, monkeypatch, newest, width, lanes):
     """In float16 with an odd width, the two cores could also meet within a word."""
-    monkeypatch.setattr(gathers, "HAS_NKI_0_7", newest)
+    monkeypatch.setattr("nki_samples._kernels.rows.HAS_NKI_0_7", newest)
     table, indices = random_array((300, width), "float16"), random_indices(300, lanes)
     with recording(values=True) as launches:
         result = launch(gather, table, indices, 7)

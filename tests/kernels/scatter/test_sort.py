@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nki_samples._kernels.chip import core_count
+from nki_samples._kernels.rows import mask_inactive
 from nki_samples._kernels.scatter import sort
-from nki_samples._kernels.scatter.rows import mask_inactive
 from nki_samples._kernels.scatter.sort import KEY_LIMIT, load_sorted, sort_lanes
 from nki_samples._runtime.launch import launch
 from nki_samples._runtime.nki import nisa, nki, nl
@@ -42,6 +42,6 @@ def test_the_lanes_of_a_row_end_up_together(target, row_count):
 
 
 @pytest.mark.parametrize("row_count", [1000, 2**31 - 1])
-def test_blocks_meet_in_hbm(target, monkeypatch, row_count):
-    monkeypatch.setattr(sort, "BLOCK_BITS", 13)
+def test_tiles_meet_in_hbm(target, monkeypatch, row_count):
+    monkeypatch.setattr(sort, "TILE_BITS", 13)
     check(row_count, 20_000)

@@ -6,10 +6,14 @@ and another for volumes, which differ in that rounding and in what they make of 
 and `minimum` may or may not pass a NaN on, so nothing here depends on that.
 """
 
-from typing import Any
-
-from nki_samples._kernels.sample.lanes import tile
-from nki_samples._kernels.scatter.tiles import filled_tile, with_scalar, with_tile
+from nki_samples._kernels.shorthands import (
+    fill_where,
+    filled_tile,
+    sbuf_tile,
+    with_both,
+    with_scalar,
+    with_tile,
+)
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 OUTSIDE = -2.0  # a coordinate neither of whose neighbours is a pixel
@@ -31,7 +35,7 @@ def to_pixels(grid: Tensor, length: int, aligned: bool, volume: bool) -> Tensor:
 def clip(x: Tensor, length: int, for_nan: float) -> tuple[Tensor, Tensor]:
     """`x` within the axis, and its derivative."""
     clipped = with_scalar(x, nl.maximum, 0.0, nl.float32, nl.minimum, length - 1.0)
-    fill(clipped, for_nan, with_tile(x, nl.not_equal, x, nl.uint8))
+    fill_where(clipped, for_nan, with_tile(x, nl.not_equal, x, nl.uint8))
     before_end = with_scalar(x, nl.less, length - 1.0, nl.float32)
     return clipped, with_both(x, nl.greater, 0.0, nl.multiply, before_end)
 
@@ -40,7 +44,7 @@ def reflect(x: Tensor, length: int, aligned: bool, volume: bool) -> tuple[Tensor
     """`x` mirrored at the ends of the axis until it lies between them, and its derivative."""
     low, span = (0.0, length - 1) if aligned else (-0.5, length)
     if span == 0:
-        zeros = filled_tile(x.shape[0], x.shape[1], nl.float32, 0)
+        zeros = filled_tile(x.shape, nl.float32, 0)
         return zeros, zeros
     period = span if volume else 2 * span
     side = with_scalar(x, nl.less, low, nl.float32, nl.multiply, -2.0)
@@ -73,7 +77,7 @@ def reflect(x: Tensor, length: int, aligned: bool, volume: bool) -> tuple[Tensor
 def to_whole(x: Tensor, down: bool) -> Tensor:
     """Rounded down, or else to nearest even as a cast does. Infinities and NaN stay."""
     small = with_scalar(x, nl.maximum, -WHOLE, nl.float32, nl.minimum, WHOLE)
-    integers = tile(x.shape[1:], nl.int32)
+    integers = sbuf_tile(x.shape, nl.int32)
     nisa.tensor_copy(dst=integers, src=small, engine=nisa.engine.vector)
     excess = with_tile(small, nl.subtract, integers, nl.float32)
     whole = with_tile(x, nl.subtract, excess, nl.float32)
@@ -91,18 +95,3 @@ def _remainder(x: Tensor, quotient: Tensor, divisor: int) -> Tensor:
             if part < 0:
                 x = with_both(half, nl.multiply, part, nl.add, x)
     return x
-
-
-def fill(x: Tensor, value: float, where: Tensor) -> None:
-    """The parser is only known to take a tile as the source of a predicated copy."""
-    values = filled_tile(x.shape[0], x.shape[1], nl.float32, value)
-    nisa.tensor_copy_predicated(dst=x, src=values, predicate=where)
-
-
-def with_both(data: Tensor, op0: Any, scalar: float, op1: Any, other: Tensor) -> Tensor:
-    """`(data op0 scalar) op1 other`, in a new tile."""
-    result = tile(data.shape[1:], nl.float32)
-    nisa.scalar_tensor_tensor(
-        dst=result, data=data, op0=op0, operand0=scalar, op1=op1, operand1=other
-    )
-    return result

@@ -6,45 +6,30 @@ of a grid has one window. A piece of a bag has several, of one row each.
 A tap of weight zero is inactive. Its bits are cleared, since zero times a NaN is a NaN.
 """
 
-from dataclasses import dataclass
-
 from nki_samples._kernels.chip import PARTITIONS, itemsize
-from nki_samples._kernels.sample.lanes import Strips, load, store, tile
-from nki_samples._kernels.scatter.gathers import gather_columns, gather_rows, in_gather_order
-from nki_samples._kernels.scatter.tiles import ones_where, with_scalar
-from nki_samples._kernels.windows import ceil_div, product
+from nki_samples._kernels.rows import GatherOrder, gather_columns, gather_rows
+from nki_samples._kernels.rules import ceil_div, product
+from nki_samples._kernels.shorthands import (
+    BANK,
+    apply_in_place,
+    nan_marks,
+    ones_where,
+    psum_tile,
+    restore_nans,
+    sbuf_tile,
+    with_scalar,
+)
+from nki_samples._kernels.strips import Section, Strips, load_strips, sections, store_strips
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
-CHANNELS = 512  # taken at a time: their float32 sums fill a PSUM bank
+CHANNELS = BANK  # taken at a time
 WIDE = 48  # channels from which two instructions a tap are faster than three for all taps
 TERMS = 2048  # in a partition of one tile, unless one step has more
 MOST_WINDOWS = 32  # in a partition of one tile
 
 
-@dataclass
-class Windows(nl.NKIObject):
-    """Those of some strips. `box` and the picture's `lengths` are (depth, height, width)."""
-
-    table: Tensor
-    starts: Tensor  # a column of rows for each window of each step, in the order of the DMAs
-    box: tuple
-    lengths: tuple
-    each: int  # windows a lane
-    steps: int  # taken at a time
-    columns: int  # of `starts`, in one DMA
-
-
-@dataclass
-class Slab(nl.NKIObject):
-    """What one DMA brings: (128, windows, taps, channels), from that window and that tap on."""
-
-    pixels: Tensor
-    window: int
-    tap: int
-
-
-def most_steps(taps: int) -> int:
-    """In a strip, whose weights are all on chip at once."""
+def longest_strip(taps: int) -> int:
+    """The weights of a strip are all on chip at once."""
     return TERMS // max(taps, 8)
 
 
@@ -55,17 +40,63 @@ def step_instructions(windows: int, box: tuple, channels: int) -> int:
     return ceil_div(channels, CHANNELS) * (3 * windows * product(box) + 4)
 
 
-def windows_at(table: Tensor, starts: Tensor, each: int, box: tuple, lengths: tuple) -> Windows:
-    """`starts` is (128, steps × each), and every window lies inside the table."""
-    channels = min(table.shape[1], CHANNELS)
-    steps = max(1, min(MOST_WINDOWS, TERMS // (product(box) * channels)) // each)
-    columns = min(steps * each, gather_columns(box[2] * channels * itemsize(table.dtype)))
-    # In a batched gather an index fetches one run. Alone in its column, it can fetch several.
-    if box[1] > 1 or (table.shape[1] > CHANNELS and box[2] > 1):
-        columns = 1
-    while steps * each % columns > 0:
-        columns -= 1
-    return Windows(table, in_gather_order(starts, columns), box, lengths, each, steps, columns)
+class Windows(nl.NKIObject):
+    """Those of some strips, `each` for a lane. They all lie inside the table.
+
+    `starts` has their first rows, `box` is (depth, height, width), and `lengths` are a picture's.
+    """
+
+    def __init__(
+        self, table: Tensor, starts: Tensor, each: int, box: tuple, lengths: tuple
+    ) -> None:
+        depth, height, width = box
+        channels = min(table.shape[1], CHANNELS)
+        self.table = table
+        self.each = each
+        self.box = box
+        self.lengths = lengths
+        self.most_steps = max(1, min(MOST_WINDOWS, TERMS // (product(box) * channels)) // each)
+        size = 1
+        if depth * height == 1:  # In a batched gather an index fetches only one run.
+            size = gather_columns(starts, width * table.shape[1] * itemsize(table.dtype))
+        while self.most_steps * each % size > 0:
+            size -= 1
+        self.order = GatherOrder(starts, size)
+
+    def gather(self, section: Section) -> list[Tensor]:
+        """The section's taps in order, in *slabs* of (128, some taps, channels).
+
+        Each DMA has its own slab, since those that write one tile wait for each other.
+        """
+        table, order = self.table, self.order
+        depth, height, width = self.box
+        pitch = table.shape[1]
+        line_pitch = self.lengths[-1] * pitch
+        # A slab is a line of its window or, where whole pixels make each line one run, all lines.
+        if section.width == pitch:
+            lines, runs = height, [[line_pitch, height], [1, width * pitch]]
+        else:
+            lines, runs = 1, [[pitch, width], [1, section.width]]
+        slabs = []
+        for window in range(0, section.steps * self.each, order.columns):
+            starts = order.at(section.step * self.each + window)
+            shape = (PARTITIONS, starts.shape[1] * lines * width, section.width)
+            for line in range(0, depth * height, lines):
+                face, below = divmod(line, height)
+                offset = (face * self.lengths[-2] + below) * line_pitch + section.left
+                slabs.append(_gather_runs(table, starts, offset, runs).reshape(shape))
+        return slabs
+
+
+def _gather_runs(table: Tensor, starts: Tensor, offset: int, runs: list[list[int]]) -> Tensor:
+    count, length = runs[0][1], runs[1][1]
+    if count == 1:
+        return gather_rows(table, starts, offset, length, skip=False)
+    tile = sbuf_tile((PARTITIONS, count, length), table.dtype)
+    pattern = [[table.shape[1], PARTITIONS]] + runs
+    in_hbm = table.ap(pattern=pattern, offset=offset, vector_offset=starts, indirect_dim=0)
+    nisa.dma_copy(dst=tile, src=in_hbm)
+    return tile
 
 
 def blend(result: Tensor, strips: Strips, windows: Windows, weights: Tensor, op: str) -> None:
@@ -73,85 +104,36 @@ def blend(result: Tensor, strips: Strips, windows: Windows, weights: Tensor, op:
     channels = result.shape[1]
     by_tap = channels >= WIDE and op == "add"
     # A mask of 32 bits clears 16-bit channels in pairs.
-    masks = nonzero(weights, windows.table.dtype if by_tap and channels % 2 == 1 else nl.float32)
-    for step in range(0, strips.steps, windows.steps):
-        steps = min(windows.steps, strips.steps - step)
-        for left in range(0, channels, CHANNELS):
-            slabs = _gather(windows, step, steps, left)
-            sums = tile((steps, min(CHANNELS, channels - left)), result.dtype)
-            if by_tap:
-                _sum_tap_by_tap(sums, slabs, weights, masks, step, windows.each)
-            else:
-                _reduce_at_once(sums, slabs, weights, masks, step, windows.each, op)
-            store(result, sums, strips, step, left)
-
-
-def tap_dots(strips: Strips, windows: Windows, grad: Tensor) -> Tensor:
-    """(128, steps, taps): the gradient of `blend` for the weights, with one window a lane."""
-    taps = product(windows.box)
-    dots = tile((strips.steps, taps), nl.float32)
-    for step in range(0, strips.steps, windows.steps):
-        steps = min(windows.steps, strips.steps - step)
-        for left in range(0, grad.shape[1], CHANNELS):
-            width = min(CHANNELS, grad.shape[1] - left)
-            grads = load(tile((steps, width), grad.dtype), grad, strips, step, left)
-            terms, place = tile((steps, taps, width), nl.float32), dots[:, step : step + steps, :]
-            _multiply(terms, _gather(windows, step, steps, left), grads, 0, (width, 0, 1))
-            sums = place if left == 0 else tile((steps, taps), nl.float32)
-            nisa.tensor_reduce(dst=sums, op=nl.add, data=terms, axis=3)
-            if left > 0:
-                nisa.tensor_tensor(dst=place, data1=place, data2=sums, op=nl.add)
-    return dots
-
-
-def _gather(windows: Windows, step: int, steps: int, left: int) -> list[Slab]:
-    """Each DMA has its own tile, since those that write one tile wait for each other."""
-    table, starts, count = windows.table, windows.starts, steps * windows.each
-    depth, height, width = windows.box
-    pitch, channels = table.shape[1], min(CHANNELS, table.shape[1] - left)
-    row = windows.lengths[2] * pitch
-    # A slab is a row of its windows or, where whole pixels make each row one run, all their rows.
-    rows, runs, run, stride = 1, width, channels, pitch
-    if channels == pitch:
-        rows, runs, run, stride = height, height, width * pitch, row
-    slabs = []
-    for window in range(0, count, windows.columns):
-        column, columns = step * windows.each + window, min(windows.columns, count - window)
-        for line in range(0, depth * height, rows):
-            offset = (line // height * windows.lengths[1] + line % height) * row + left
-            slab = tile((columns * runs * run,), table.dtype)
-            if runs == 1:
-                gather_rows(slab, table, starts, column, run, offset, skip=False)
-            else:
-                named = starts.ap(pattern=[[starts.shape[1], PARTITIONS], [1, 1]], offset=column)
-                pattern = [[pitch, PARTITIONS], [stride, runs], [1, run]]
-                src = table.ap(pattern=pattern, offset=offset, vector_offset=named, indirect_dim=0)
-                nisa.dma_copy(dst=slab.reshape((PARTITIONS, runs, run)), src=src)
-            pixels = slab.reshape((PARTITIONS, columns, rows * width, channels))
-            slabs.append(Slab(pixels, window, line * width))
-    return slabs
+    narrow = by_tap and channels % 2 == 1 and itemsize(windows.table.dtype) == 2
+    masks = ones_where(weights, nl.not_equal, 0, nl.int16 if narrow else nl.int32)
+    for section in sections(strips, windows.most_steps, channels, CHANNELS):
+        slabs = windows.gather(section)
+        sums = sbuf_tile((PARTITIONS, section.steps, section.width), result.dtype)
+        if by_tap:
+            _sum_tap_by_tap(sums, slabs, weights, masks, section)
+        else:
+            _reduce_at_once(sums, slabs, weights, masks, section, op)
+        store_strips(result, strips, sums, section)
 
 
 def _sum_tap_by_tap(
-    sums: Tensor, slabs: list[Slab], weights: Tensor, masks: Tensor, first: int, each: int
+    sums: Tensor, slabs: list[Tensor], weights: Tensor, masks: Tensor, section: Section
 ) -> None:
-    _, steps, channels = sums.shape
-    taps, dtype = weights.shape[2], slabs[0].pixels.dtype
-    for step in range(steps):
-        active: list = []
-        for slab in slabs:
-            _, count, length, _ = slab.pixels.shape
-            start = step * each - slab.window
-            for window in range(max(start, 0), min(start + each, count)):
-                for tap in range(length):
-                    mask = masks[:, first + step, len(active) : len(active) + 1]
-                    data = slab.pixels.view(masks.dtype)[:, window, tap, :]
-                    active.append(with_scalar(data, nl.bitwise_and, mask, masks.dtype).view(dtype))
+    taps, bits = weights.shape[2], []
+    for slab in slabs:
+        for tap in range(slab.shape[1]):
+            bits.append(slab.view(masks.dtype)[:, tap, :])
+    for step in range(section.steps):
+        cleared = []
+        for tap in range(taps):
+            mask = masks[:, section.step + step, tap : tap + 1]
+            cleared.append(with_scalar(bits[step * taps + tap], nl.bitwise_and, mask, masks.dtype))
         # The Vector engine adds twice as fast when one addend is in PSUM.
-        total = nl.ndarray((PARTITIONS, channels), dtype=nl.float32, buffer=nl.psum)
+        total = psum_tile((PARTITIONS, section.width))
         for tap in range(taps):
             dst = sums[:, step, :] if tap == taps - 1 else total
-            data, weight = active[tap], weights[:, first + step, tap : tap + 1]
+            data = cleared[tap].view(slabs[0].dtype)
+            weight = weights[:, section.step + step, tap : tap + 1]
             if taps == 1:  # The Scalar engine would flush a subnormal that only passes through.
                 vector = nisa.engine.vector
                 nisa.tensor_scalar(
@@ -166,49 +148,71 @@ def _sum_tap_by_tap(
 
 
 def _reduce_at_once(
-    sums: Tensor, slabs: list[Slab], weights: Tensor, masks: Tensor, step: int, each: int, op: str
+    sums: Tensor, slabs: list[Tensor], weights: Tensor, masks: Tensor, section: Section, op: str
 ) -> None:
-    _, steps, channels = sums.shape
-    taps = weights.shape[2]
-    terms = tile((steps * each, taps // each, channels), nl.float32)
-    _multiply(terms, slabs, weights, step * taps, (taps // each, 1, 0))
-    clear(terms, masks, step, channels)
-    size = taps * channels
-    taps_last = [[steps * size, PARTITIONS], [size, steps], [1, channels], [channels, taps]]
-    data = terms.ap(pattern=taps_last)
-    nisa.tensor_reduce(dst=sums, op=nl.add if op == "add" else nl.maximum, data=data, axis=3)
-    if op == "max":  # which may drop a NaN. All ones are a NaN too.
-        nans = tile((steps, channels), nl.float32)
-        nisa.tensor_tensor(dst=terms, data1=terms, data2=terms, op=nl.not_equal)
-        nisa.tensor_reduce(dst=nans, op=nl.add, data=data, axis=3)
-        ones = nonzero(nans, sums.dtype)
-        bits, vector = sums.view(ones.dtype), nisa.engine.vector
-        nisa.tensor_tensor(dst=bits, data1=bits, data2=ones, op=nl.bitwise_or, engine=vector)
-
-
-def _multiply(terms: Tensor, slabs: list[Slab], by: Tensor, offset: int, strides: tuple) -> None:
-    """`strides` lead through `by` from one window, one tap and one channel to the next."""
+    taps, width = weights.shape[2], section.width
+    terms, done = sbuf_tile((PARTITIONS, section.steps * taps, width), nl.float32), 0
     for slab in slabs:
-        _, count, taps, channels = slab.pixels.shape
-        pattern = [[by.shape[1] * by.shape[2], PARTITIONS], [strides[0], count]]
-        pattern.extend([[strides[1], taps], [strides[2], channels]])
-        start = offset + slab.window * strides[0] + slab.tap * strides[1]
-        place = terms[:, slab.window : slab.window + count, slab.tap : slab.tap + taps, :]
-        factors = by.ap(pattern=pattern, offset=start)
-        nisa.tensor_tensor(dst=place, data1=slab.pixels, data2=factors, op=nl.multiply)
+        count = slab.shape[1]
+        factors = for_each_channel(weights, section.step * taps + done, count, width)
+        place = terms[:, done : done + count, :]
+        nisa.tensor_tensor(dst=place, data1=slab, data2=factors, op=nl.multiply)
+        done += count
+    clear_inactive(terms, masks, section.step)
+
+    size = taps * width
+    taps_last = [
+        [section.steps * size, PARTITIONS],
+        [size, section.steps],
+        [1, width],
+        [width, taps],
+    ]
+    reduce = nl.add if op == "add" else nl.maximum
+    nisa.tensor_reduce(dst=sums, op=reduce, data=terms.ap(pattern=taps_last), axis=3)
+    if op == "max":
+        marks = sbuf_tile(sums.shape, nl.bfloat16)
+        nisa.tensor_reduce(
+            dst=marks, op=nl.add, data=nan_marks(terms).ap(pattern=taps_last), axis=3
+        )
+        restore_nans(sums, sums, marks)
 
 
-def nonzero(weights: Tensor, dtype: str) -> Tensor:
-    """Masks as wide as `dtype`: zero for a weight of zero, and otherwise all ones."""
-    return ones_where(weights, nl.not_equal, 0, nl.int32 if itemsize(dtype) == 4 else nl.int16)
+def tap_dots(strips: Strips, windows: Windows, grad: Tensor) -> Tensor:
+    """(128, steps, taps): the gradient of `blend` for the weights, with one window a lane."""
+    taps = product(windows.box)
+    dots = sbuf_tile((PARTITIONS, strips.steps, taps), nl.float32)
+    for section in sections(strips, windows.most_steps, grad.shape[1], CHANNELS):
+        grads = load_strips(grad, strips, section)
+        terms, done = sbuf_tile((PARTITIONS, section.steps * taps, section.width), nl.float32), 0
+        for slab in windows.gather(section):
+            count = slab.shape[1]
+            factors = for_each_tap(
+                grads, done // taps, ceil_div(count, taps), min(count, taps), section
+            )
+            place = terms[:, done : done + count, :]
+            nisa.tensor_tensor(dst=place, data1=slab, data2=factors, op=nl.multiply)
+            done += count
+        place = dots[:, section.step : section.step + section.steps, :]
+        sums = place if section.left == 0 else sbuf_tile(place.shape, nl.float32)
+        nisa.tensor_reduce(dst=sums, op=nl.add, data=terms, axis=2)
+        if section.left > 0:
+            apply_in_place(place, nl.add, sums)
+    return dots
 
 
-def clear(terms: Tensor, masks: Tensor, step: int = 0, channels: int = 1) -> None:
-    """Zero the float32 terms of inactive taps. `terms` has those `channels` for each mask."""
-    _, steps, taps = masks.shape
-    count = terms.shape[1] * terms.shape[2]
-    pattern = [[steps * taps, PARTITIONS], [1, count], [0, channels]]
-    bits = terms.reshape((PARTITIONS, count, channels)).view(nl.int32)
-    repeated = masks.ap(pattern=pattern, offset=step * taps)
-    vector = nisa.engine.vector  # GpSimd is busy describing the gathers
-    nisa.tensor_tensor(dst=bits, data1=bits, data2=repeated, op=nl.bitwise_and, engine=vector)
+def for_each_channel(by_tap: Tensor, first: int, count: int, width: int) -> Tensor:
+    """Of a tile of (128, steps, taps): `count` taps from `first` on, each `width` times."""
+    pattern = [[by_tap.shape[1] * by_tap.shape[2], PARTITIONS], [1, count], [0, width]]
+    return by_tap.ap(pattern=pattern, offset=first)
+
+
+def for_each_tap(tile: Tensor, first: int, steps: int, taps: int, section: Section) -> Tensor:
+    """Of a section's tile: `steps` from `first` on, each `taps` times."""
+    pattern = [[tile.shape[1], PARTITIONS], [section.width, steps], [0, taps], [1, section.width]]
+    return tile.ap(pattern=pattern, offset=first * section.width)
+
+
+def clear_inactive(terms: Tensor, masks: Tensor, step: int) -> None:
+    """`terms` is (128, taps, channels) in float32, with the taps of the steps from `step` on."""
+    repeated = for_each_channel(masks, step * masks.shape[2], terms.shape[1], terms.shape[2])
+    apply_in_place(terms.view(nl.int32), nl.bitwise_and, repeated)

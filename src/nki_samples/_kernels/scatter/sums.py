@@ -1,39 +1,39 @@
-"""Float32 sums of a small table's shape in HBM, into which a DMA adds each tile of lanes.
+"""Float32 sums of a small table's shape in HBM, into which a DMA adds each step of lanes.
 
 Each core has two tensors of sums, and takes turns between them so that those DMAs overlap; with
 more, a later read is reported to overtake them. A sum drifts after 512 additions, so a tensor has a
-layer of the table's shape for each 512 tiles. A layer ends in a spare row for each partition.
+*layer* of the table's shape for each 512 steps. A layer ends in a spare row for each partition.
 """
 
 from nki_samples._kernels.chip import PARTITIONS, core_count, core_index
-from nki_samples._kernels.scatter.blocks import (
-    load_block,
-    own_blocks,
-    row_blocks,
-    scratch,
-    store_block,
-    store_in_order,
-    wait_for_other_core,
-)
-from nki_samples._kernels.scatter.links import Linker
-from nki_samples._kernels.scatter.rows import load_run, pick_rows
-from nki_samples._kernels.scatter.tiles import (
+from nki_samples._kernels.cores import hbm_scratch, wait_for_other_core
+from nki_samples._kernels.intervals import share
+from nki_samples._kernels.rows import MOST_COLUMNS, pick_rows
+from nki_samples._kernels.rules import ceil_div
+from nki_samples._kernels.scatter.combine import combined
+from nki_samples._kernels.scatter.tables import store_in_order
+from nki_samples._kernels.shorthands import (
     BANK,
-    MAX_COLUMNS,
     PSUM_COLUMNS,
-    Bounds,
+    apply_in_place,
     counting,
     filled_tile,
     ones_where,
-    spans,
-    staged_tile,
     with_scalar,
     with_tile,
 )
-from nki_samples._kernels.windows import ceil_div, share
+from nki_samples._kernels.strips import (
+    Section,
+    Strips,
+    even_strips,
+    load_strips,
+    own_strips,
+    store_strips,
+    whole_strips,
+)
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
-LAYER_LANES = 2 * 512 * PARTITIONS
+LAYER_STEPS = 2 * 512  # of one core, in its two tensors
 
 
 def sums_pay_off(table: tuple[int, ...], values: tuple[int, ...]) -> bool:
@@ -41,66 +41,63 @@ def sums_pay_off(table: tuple[int, ...], values: tuple[int, ...]) -> bool:
     lanes, width = values[0], values[1]
     if lanes <= 4 * PARTITIONS or width != table[1] or width > BANK:
         return False
-    return table[0] <= 256 * min(lanes, 1 << 21) // ceil_div(lanes, LAYER_LANES) // width
+    layers = ceil_div(lanes, LAYER_STEPS * PARTITIONS)
+    return table[0] <= 256 * min(lanes, 1 << 21) // layers // width
 
 
 class Sums(nl.NKIObject):
-    """The cores share the lanes. Only those of one tile are compared with one another."""
+    """They start at zero. The cores share the lanes."""
 
-    def __init__(self, table: Tensor, indices: Tensor, values: Tensor) -> None:
+    def __init__(self, table: Tensor, lanes: int) -> None:
         row_count, width = table.shape
         spacing = ceil_div(16, width)  # Rows within 64 bytes are reported to wait for one another.
-        self.indices = indices
-        self.values = values
-        self.tensors = []
-        self.layers = ceil_div(ceil_div(values.shape[0], core_count()), LAYER_LANES)
+        first, stop = share(lanes, core_count(), core_index())
+        self.own_batches = even_strips(first, stop, min(8, 3072 // width))
+        self.spare_rows = counting((PARTITIONS, 1), row_count, down=spacing)
+        self.layers = ceil_div(ceil_div(lanes, core_count()), LAYER_STEPS * PARTITIONS)
         self.layer_rows = row_count + PARTITIONS * spacing
+        self.steps_added = 0
+        self.tensors = []
         shape = (self.layers * self.layer_rows, width)
         for number in range(2 * core_count()):
-            self.tensors.append(scratch(shape, nl.float32, f"sums_{number}", core_count()))
-        zeros = filled_tile(PARTITIONS, min(MAX_COLUMNS, row_count * width), nl.float32, 0)
-        for first in range(0, shape[0], self.layer_rows):
-            for block in row_blocks((first, first + row_count), width, MAX_COLUMNS):
+            self.tensors.append(hbm_scratch(shape, nl.float32, f"sums_{number}", core_count()))
+
+        most_steps = min(MOST_COLUMNS // width, ceil_div(row_count, PARTITIONS))
+        zeros = filled_tile((PARTITIONS, most_steps * width), nl.float32, 0)
+        for layer in range(0, shape[0], self.layer_rows):
+            for strips in whole_strips(layer, layer + row_count, most_steps, PARTITIONS):
                 for own in self.tensors[2 * core_index() : 2 * core_index() + 2]:
-                    store_in_order(own, block, (0, block[2] * width), zeros)
-        self.linker = Linker(PARTITIONS, 1)
-        self.spare = counting(PARTITIONS, 1, row_count, 0, spacing)
-        first, stop = share(values.shape[0], core_count(), core_index())
-        self.batches = spans(first, stop, PARTITIONS * min(8, 3072 // width))
+                    store_in_order(own, strips, zeros, Section(0, strips.steps, 0, width))
 
-    def load_rows(self, batch: Bounds) -> Tensor:
-        tiles = ceil_div(batch[1] - batch[0], PARTITIONS)
-        return load_run(self.indices, nl.int32, batch, PARTITIONS, tiles)
+    def use_spare_rows(self, rows: Tensor) -> None:
+        """Put the partition's spare row in place of each -1."""
+        active = ones_where(rows, nl.greater, -1)
+        kept_bits = with_scalar(active, nl.bitwise_or, self.spare_rows, nl.int32)
+        apply_in_place(rows, nl.bitwise_and, kept_bits)
 
-    def add_lanes(self, rows: Tensor, batch: Bounds, unique: bool) -> None:
-        tiles, width, linker = rows.shape[1], self.values.shape[1], self.linker
-        totals = load_run(self.values, self.values.dtype, batch, PARTITIONS, tiles)
-        if not unique:
-            totals = linker.sum_linked(linker.link_within(rows, self.indices, batch, True), totals)
-        # An adding DMA that skips can hang, so a spare row takes the place of each -1.
-        mask = with_scalar(ones_where(rows, nl.greater, -1), nl.bitwise_or, self.spare, nl.int32)
-        nisa.tensor_tensor(dst=rows, data1=rows, data2=mask, op=nl.bitwise_and)
-        for tile in range(tiles):
-            done = batch[0] - self.batches[0][0] + tile * PARTITIONS
-            own = self.tensors[2 * core_index() + done // PARTITIONS % 2]
-            start = done // LAYER_LANES * self.layer_rows * width
-            named, total = pick_rows(own, rows, tile, (start, start + width), totals, tile * width)
-            nisa.dma_compute(dst=named, srcs=[named, total], reduce_op=nl.add)
+    def pick_next(
+        self, rows: Tensor, step: int, totals: Tensor, place: int
+    ) -> tuple[Tensor, Tensor]:
+        """Both ends of the DMA that adds that step of `totals`, which must be the next."""
+        own = self.tensors[2 * core_index() + self.steps_added % 2]
+        width = own.shape[1]
+        layer_start = self.steps_added // LAYER_STEPS * self.layer_rows * width
+        self.steps_added += 1
+        return pick_rows(own, rows[:, step : step + 1], layer_start, width, totals, place)
 
     def add_to_table(self, out: Tensor, table: Tensor) -> None:
         """Write this core's rows of `out`: the table's, plus all their sums, rounded once."""
         for tensor in self.tensors:
             wait_for_other_core(tensor, core_count())
-        for block in own_blocks(out, PSUM_COLUMNS):
-            current, total = load_block(table, block), load_block(self.tensors[0], block)
-            height, width = current.shape
+        for strips in own_strips(out, PSUM_COLUMNS // out.shape[1]):
+            current, total = load_strips(table, strips), load_strips(self.tensors[0], strips)
             for number in range(1, len(self.tensors) * self.layers):
                 layer, which = divmod(number, len(self.tensors))
-                part = load_block(self.tensors[which], block, layer * self.layer_rows)
-                earlier, total = total, staged_tile(height, width, nl.float32)
-                nisa.tensor_tensor(dst=total, data1=earlier, data2=part, op=nl.add)
+                moved = Strips(strips.first + layer * self.layer_rows, strips.count, strips.steps)
+                addend = load_strips(self.tensors[which], moved)
+                total = combined(total, addend, "add", nl.float32, staged=True)
             updated = with_tile(total, nl.add, current, table.dtype)
             # Adding zero would change the bits of a -0.0 or a NaN in a row that no lane names.
             changed = with_scalar(total.view(nl.int32), nl.not_equal, 0.0, nl.uint8)
             nisa.tensor_copy_predicated(dst=current, src=updated, predicate=changed)
-            store_block(out, block, current)
+            store_strips(out, strips, current)

@@ -22,12 +22,12 @@ from nki_samples._host.arrays import (
     namespace,
     to_numpy,
 )
-from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.indexing import gather_rows, update_copy, update_rows
-from nki_samples._kernels.scale import scale as scale_kernel
+from nki_samples._kernels import elementwise
+from nki_samples._kernels.indexing import read_rows, update_copy, update_rows
+from nki_samples._kernels.rows import MOST_COLUMNS
+from nki_samples._kernels.rules import size_problem
 from nki_samples._kernels.scatter.sums import sums_pay_off
-from nki_samples._kernels.scatter.tiles import MAX_COLUMNS, PSUM_COLUMNS
-from nki_samples._kernels.windows import ceil_div
+from nki_samples._kernels.shorthands import PSUM_COLUMNS
 from nki_samples._operators.cache import cached
 from nki_samples._runtime.backend import backend
 from nki_samples._runtime.launch import launch, launch_in_place
@@ -36,6 +36,9 @@ from nki_samples._runtime.nki import nl
 _FLOATS = ("float32", "bfloat16", "float16")
 # What every stack passes to a kernel as it is.
 _PASSED = (*_FLOATS, "float8_e5m2", "int32", "uint32", "int16", "uint16", "int8", "uint8")
+# By operator, the lanes that keep a kernel busy. More than one step of them must be linked to add.
+_ENOUGH_LANES = {"add": 128, "set": 512, "max": 2048, "min": 2048}
+_NARROWEST_PIECE = 512
 
 
 def scatter(table: Any, rows: Any, values: Any, op: str, unique: bool) -> Any:
@@ -56,9 +59,10 @@ def scatter_(table: Any, rows: Any, values: Any, op: str, unique: bool) -> None:
     if device == "xla":  # where a view may not pass an update on
         table.copy_(_updated(update_rows, table, rows, values, op, unique))
         return
-    cuts, matrix = _cuts(table.shape, len(rows), dtype_name(table), op), contiguous(table)
+    cuts, matrix = _cuts(table.shape, len(rows), op, unique), contiguous(table)
+    swept = op == "add" and sums_pay_off(table.shape, values.shape)  # Pieces are too few for that.
     # A device runs one launch at a time. Host memory is copied there and back, or swept by sums.
-    if device == "cpu" and (backend() != "emulator" or len(cuts) > 1 or cuts[0].sweeps):
+    if device == "cpu" and (backend() != "emulator" or len(cuts) > 1 or swept):
         matrix = copy(table)
     for cut in cuts:
         arrays = cut.lanes(rows, table.shape), cut.pieces(values)
@@ -80,9 +84,9 @@ def gather(table: Any, rows: Any, fill_value: float) -> Any:
         held = "int32" if name == "uint32" else dtype_name(bits)
         fill_value = np.array(fill_value, name).view(held).item()
     parts = []
-    for cut in _cuts(table.shape, len(rows), name, "set"):
+    for cut in _cuts(table.shape, len(rows), "set", False):
         lanes = cut.lanes(rows, table.shape)
-        part = launch(gather_rows, cut.table(bits), lanes, fill_value, cut.width)
+        part = launch(read_rows, cut.table(bits), lanes, fill_value, cut.width)
         parts.append(_matrix(part, cut.stop - cut.start))
     return _viewed(parts[0] if len(parts) == 1 else namespace(bits).concat(parts, axis=1), name)
 
@@ -90,17 +94,37 @@ def gather(table: Any, rows: Any, fill_value: float) -> Any:
 def scale(values: Any, factor: float, dtype: str | None = None) -> Any:
     """`values * factor`. Floats may give any float `dtype`."""
     dtype = dtype or dtype_name(values)
-    if 0 in values.shape:
-        return full(values, values.shape, 0, dtype)
     factor = int(factor) if dtype == "int32" else float(factor)
-    column = contiguous(values).reshape(-1, 1)
-    return launch(scale_kernel, column, factor, getattr(nl, dtype)).reshape(values.shape)
+    return _elementwise(elementwise.scale, dtype, [values], factor)
+
+
+def equal(left: Any, right: Any) -> Any:
+    _check_terms(left)
+    return _elementwise(elementwise.equal, "float32", [left, right])
+
+
+def weigh(values: Any, weights: Any, dtype: str) -> Any:
+    _check_terms(values)
+    return _elementwise(elementwise.weigh, dtype, [values, weights])
+
+
+def _check_terms(array: Any) -> None:
+    if problem := size_problem("the gradient's float32 terms", tuple(array.shape), 4):
+        raise ValueError(problem)
+
+
+def _elementwise(kernel: Any, dtype: str, arrays: list[Any], *constants: float) -> Any:
+    shape = arrays[0].shape
+    if 0 in shape:
+        return full(arrays[0], shape, 0, dtype)
+    columns = [contiguous(array).reshape(-1, 1) for array in arrays]
+    return launch(kernel, *columns, *constants, getattr(nl, dtype)).reshape(shape)
 
 
 def _updated(kernel: Any, table: Any, rows: Any, values: Any, op: str, unique: bool) -> Any:
     """What `kernel` returns. A second launch updates the result of the first in place."""
     result, name = table, dtype_name(table)
-    for cut in _cuts(table.shape, len(rows), name, op):
+    for cut in _cuts(table.shape, len(rows), op, unique):
         arrays = cut.lanes(rows, table.shape), cut.pieces(values)
         result, kernel = launch(kernel, cut.table(result), op, unique, *arrays), update_rows
     return _viewed(_matrix(result, table.shape[1]), name)
@@ -113,7 +137,6 @@ class _Cut(NamedTuple):
     stop: int
     width: int
     pitch: int
-    sweeps: bool  # whether the kernel rewrites every row
 
     def table(self, table: Any) -> Any:
         return _matrix(_as_bits(table), self.pitch)
@@ -132,36 +155,24 @@ class _Cut(NamedTuple):
 
 
 @cached
-def _cuts(shape: tuple[int, int], lanes: int, dtype: str, op: str) -> list[_Cut]:
+def _cuts(shape: tuple[int, int], lanes: int, op: str, unique: bool) -> list[_Cut]:
     """A lane fills one partition, so a few wide rows are cut into pieces, each a lane of its own.
 
     If no good number of pieces divides a row, a second cut takes the columns that are left.
     """
     row_count, width = shape
-    counts = _piece_counts(width, lanes, np.dtype(dtype).itemsize, op)
-    ragged = counts[0] if width > MAX_COLUMNS else 1  # A shorter row is not worth a second cut.
-    piece = width // next((count for count in counts if width % count == 0), ragged)
-    if row_count * width > SENTINEL:
-        piece = width
-    whole = width - width % piece
-    pitch = piece if whole == width else gcd(width, piece, PSUM_COLUMNS)
-    cuts = []
-    for start, stop, size in ((0, whole, piece), (whole, width, width - whole)):
-        if size:
-            shapes = (row_count * width // pitch, pitch), (lanes * (stop - start) // size, size)
-            cuts.append(_Cut(start, stop, size, pitch, op == "add" and sums_pay_off(*shapes)))
-    return cuts
-
-
-def _piece_counts(width: int, lanes: int, itemsize: int, op: str) -> range:
-    """Good numbers of pieces for a row, the best first."""
-    if width <= PSUM_COLUMNS or lanes >= {"add": PARTITIONS, "set": 256}.get(op, 1024):
-        return range(1, 2)
-    if op == "add":
-        most = min(width // 512, PARTITIONS // lanes)  # which still make one tile
-        return range(most, most // 2, -1)
-    fewest = ceil_div(width, 4096 // itemsize if op == "set" else 512)
-    return range(fewest, 2 * fewest)
+    most = min(width // _NARROWEST_PIECE, _ENOUGH_LANES["set" if unique else op] // lanes)
+    uncut = [_Cut(0, width, width, width)]
+    if width <= PSUM_COLUMNS or most < 2 or row_count * width > SENTINEL:
+        return uncut
+    for count in range(most, most // 2, -1):
+        if width % count == 0:
+            return [_Cut(0, width, width // count, width // count)]
+    if width <= MOST_COLUMNS:  # which is not worth a second launch
+        return uncut
+    piece = width // most
+    whole, pitch = most * piece, gcd(width, piece, PSUM_COLUMNS)
+    return [_Cut(0, whole, piece, pitch), _Cut(whole, width, width - whole, pitch)]
 
 
 def _matrix(array: Any, width: int) -> Any:

@@ -8,9 +8,10 @@ from math import inf, isqrt, nan
 from typing import Any
 
 from nki_samples._host.arrays import arange, astype, contiguous, full, namespace
+from nki_samples._kernels.intervals import even_limit
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._kernels.sample.bags import ONE_ROW, dot_rows, reduce_rows
 from nki_samples._kernels.sample.weighted import CHANNELS, MOST_WINDOWS, step_instructions
-from nki_samples._kernels.windows import ceil_div, even_limit
 from nki_samples._operators.indexing.run import scatter
 from nki_samples._operators.sample.bounds import bag_sizes, holders, running_totals
 from nki_samples._operators.sample.run import cuts, joined, most_lanes

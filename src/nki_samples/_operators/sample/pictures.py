@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from nki_samples._host.arrays import contiguous, namespace
 from nki_samples._kernels.chip import PARTITIONS
+from nki_samples._kernels.intervals import even_limit
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._kernels.sample.transpose import transpose, transpose_instructions
-from nki_samples._kernels.windows import ceil_div, even_limit
 from nki_samples._operators import costs
 from nki_samples._operators.sample.sampling import Sampling
 from nki_samples._runtime.launch import launch

@@ -9,11 +9,11 @@ import numpy as np
 
 from nki_samples._host.arrays import contiguous, dtype_name, full, namespace
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.rules import size_problem
+from nki_samples._kernels.intervals import even_limit
+from nki_samples._kernels.rules import ceil_div, size_problem
 from nki_samples._kernels.sample import grid as kernels
 from nki_samples._kernels.sample.corners import window_box
 from nki_samples._kernels.sample.weighted import CHANNELS, step_instructions
-from nki_samples._kernels.windows import ceil_div, even_limit
 from nki_samples._operators import costs
 from nki_samples._operators.cache import cached
 from nki_samples._operators.indexing.run import scale, scatter
@@ -24,7 +24,7 @@ from nki_samples._runtime.launch import launch
 from nki_samples._runtime.nki import nl
 
 _SCATTER_INSTRUCTIONS = 13  # for 128 rows of up to 128 values
-_SUM_PASSES = 8  # that a scatter and `fold` make over a table of sums
+_SUM_PASSES = 8  # that a scatter and `sum_taps` make over a table of sums
 _MAX_SUMS = 1 << 27  # in one table, unless one picture has more
 
 
@@ -77,7 +77,7 @@ def grid_gradient(grad: Any, input: Any, grid: Any, sampling: Sampling) -> Any:
 
 
 def input_gradient(grad: Any, grid: Any, lengths: Sequence[int], sampling: Sampling) -> Any:
-    """Where points are dense, each adds its whole window as one row, which `fold` takes apart."""
+    """Where points are dense, each adds its whole window as one row, for `sum_taps`."""
     shape = sampling.with_lengths(grad.shape, lengths)
     if 0 in grad.shape:
         return full(grad, shape, 0)
@@ -86,17 +86,19 @@ def input_gradient(grad: Any, grid: Any, lengths: Sequence[int], sampling: Sampl
     offsets, dtype, results = plan.offsets, dtype_name(grad), []
     shifts = offsets[-1:] if plan.whole_windows else offsets
     width = plan.pictures.channels * len(offsets) // len(shifts)
-    margins = offsets[-1] + kernels.FOLDED // width if plan.whole_windows else 0
+    margins = offsets[-1] + kernels.WINDOW_SUMS // width if plan.whole_windows else 0
     for group in plan.groups:
         pixels = (group.stop - group.start) * prod(lengths)
         sums = full(grad, (pixels + margins, width), 0, "float32")
         for span in plan.spans:
             arrays = plan.part(grids, group, span), plan.part(grads, group, span)
-            rows, values = launch(kernels.spread, *arrays, plan.lengths, sampling[:3], shifts)
+            rows, values = launch(
+                kernels.tap_gradients, *arrays, plan.lengths, sampling[:3], shifts
+            )
             sums = scatter(sums, rows, values, "add", False)
         if plan.whole_windows:
             across = window_box(plan.lengths, sampling.mode)[-1]
-            sums = launch(kernels.fold, sums, pixels, offsets, across, getattr(nl, dtype))
+            sums = launch(kernels.sum_taps, sums, pixels, offsets, across, getattr(nl, dtype))
         results.append(sums if dtype_name(sums) == dtype else scale(sums, 1, dtype))
     return plan.pictures.restore(joined(results), shape)
 
@@ -129,8 +131,10 @@ def _plan(
     points, lengths = prod(grid[1:-1]), sampling.split(shape)[2]
     pictures = pictures_of(shape, points, itemsize, sampling)
     box, pixels, channels = window_box(lengths, sampling.mode), prod(lengths), pictures.channels
-    offsets = np.ravel_multi_index(tuple(np.indices(box)), lengths).ravel().tolist()
-    lanes = most_lanes(step_instructions(1, kernels.as_volume(box), channels) + len(box))
+    offsets = (
+        np.ravel_multi_index(tuple(np.indices(box[-len(lengths) :])), lengths).ravel().tolist()
+    )
+    lanes = most_lanes(step_instructions(1, box, channels) + len(lengths))
     group, whole = lanes // points, False
     if scatters:
         name = "the float32 sums of one picture's gradient"
