@@ -30,10 +30,6 @@ pytestmark = pytest.mark.emulator
 MOST_CONSTANTS = 2000
 MOST_DMA_DIMENSIONS = 4  # the partitions included
 DEEPEST_CALL = 4
-# Sorting, adding integers exactly and working out coordinates take steps that are functions too.
-NESTED = tuple(
-    f"nki_samples._kernels.{name}" for name in ("atomic_rmw", "gather", "indexing", "sample.grid")
-)
 # These only allocate an instruction's result and issue it, so a call of one counts as that.
 SHORTHANDS = "nki_samples._kernels.shorthands"
 
@@ -84,7 +80,7 @@ def faults(kernel, arguments, instructions):
         yield "None as an argument"
     if sum(not hasattr(leaf, "shape") for leaf in leaves(arguments)) > MOST_CONSTANTS:
         yield "too many constants"
-    if depth(inspect.unwrap(kernel)) > DEEPEST_CALL and not kernel.__module__.startswith(NESTED):
+    if depth(inspect.unwrap(kernel)) > DEEPEST_CALL:
         yield "instructions too many calls deep"
     for step in instructions:
         if step.engine == "dma":

@@ -27,7 +27,7 @@ from nki_samples._kernels.scatter.sums import Sums, sums_pay_off
 from nki_samples._kernels.scatter.tables import RowReader, copy_table
 from nki_samples._kernels.scatter.walk import Walk
 from nki_samples._kernels.shorthands import with_scalar
-from nki_samples._kernels.strips import Section, Strips, load_indices, load_strips
+from nki_samples._kernels.strips import Section, Strips, load_indices, load_strips, used_partitions
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 
@@ -111,14 +111,14 @@ def add_few(out: Tensor, table: Tensor, indices: Tensor, values: Tensor) -> None
         old = RowReader(table, rows, columns)
         for step in range(steps):
             updated = combined(sums.total(step), old.read(step), "add", out.dtype)
-            write_rows(out, last_rows, step, columns, updated)
+            write_rows(out, last_rows[:, step : step + 1], columns, updated)
 
 
-def write_rows(out: Tensor, rows: Tensor, step: int, columns: Interval, tile: Tensor) -> None:
-    """Each partition writes those columns of the row that it has at that step, unless it is -1."""
+def write_rows(out: Tensor, rows: Tensor, columns: Interval, tile: Tensor) -> None:
+    """Each partition writes those columns of its row, unless that is -1."""
     if tile.dtype != out.dtype:
         tile = with_scalar(tile, nl.multiply, 1.0, out.dtype)
-    in_hbm, on_chip = pick_rows(out, rows[:, step : step + 1], columns.start, columns.size, tile)
+    in_hbm, on_chip = pick_rows(out, rows, columns.start, columns.size, tile)
     nisa.dma_copy(dst=in_hbm, src=on_chip, oob_mode=nisa.oob_mode.skip)
 
 
@@ -133,8 +133,8 @@ def update_sorted(out: Tensor, table: Tensor, indices: Tensor, values: Tensor, o
         for columns in walk.all_columns:
             old = RowReader(table, rows, columns)
             for step in range(rows.shape[1]):
-                total = walk.total(batch, step, columns)
-                write_rows(out, rows, step, columns, combined(total, old.read(step), op, out.dtype))
+                updated = combined(walk.total(batch, step, columns), old.read(step), op, out.dtype)
+                write_rows(out, rows[:, step : step + 1], columns, updated)
 
 
 def add_through_sums(
@@ -145,17 +145,15 @@ def add_through_sums(
     for strips in sums.own_batches:
         rows = load_indices(indices, strips)
         mask_inactive(rows, table.shape[0])
-        tile = load_strips(values, strips)
         if not unique:
             links, rows = link(rows, indices, strips)
-            linked = LinkedSums(links, tile)
+            linked = LinkedSums(links, load_strips(values, strips))
         # A DMA that adds can hang if it skips, so here -1 becomes a spare row, which nobody reads.
         sums.use_spare_rows(rows)
         for step in range(strips.steps):
-            if unique:
-                in_hbm, on_chip = sums.pick_next(rows, step, tile, step * values.shape[1])
-            else:
-                in_hbm, on_chip = sums.pick_next(rows, step, linked.total(step), 0)
+            section = Section(step, 1, 0, values.shape[1])
+            total = load_strips(values, strips, section) if unique else linked.total(step)
+            in_hbm, on_chip = sums.pick_next(rows[:, step : step + 1], total)
             nisa.dma_compute(dst=in_hbm, srcs=[in_hbm, on_chip], reduce_op=nl.add)
     sums.add_to_table(out, table)
 
@@ -185,4 +183,4 @@ def update_in_order(
                 tile = load_strips(values, strips, Section(step, 1, columns.start, columns.size))
                 if op != "set":
                     tile = combined(tile, old.read(step), op, out.dtype)
-                write_rows(out, rows, step, columns, tile)
+                write_rows(out, rows[0 : used_partitions(strips), step : step + 1], columns, tile)

@@ -31,6 +31,14 @@ def filled_tile(shape: tuple, dtype: str, value: float) -> Tensor:
     return tile
 
 
+def padded_tile(width: int, dtype: str, padding: int, has_gaps: bool) -> Tensor:
+    """For a load that may leave gaps. The Vector engine's work would hold that up."""
+    tile = sbuf_tile((PARTITIONS, width), dtype)
+    if has_gaps:
+        nisa.memset(dst=tile, value=padding, engine=nisa.engine.gpsimd)
+    return tile
+
+
 def counting(shape: tuple, first: int, across: int = 0, down: int = 0) -> Tensor:
     """Exact int32 from `first`, which grow by `across` a column and by `down` a partition."""
     tile = sbuf_tile(shape, nl.int32)

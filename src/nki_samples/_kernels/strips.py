@@ -10,7 +10,7 @@ from nki_samples._kernels.chip import PARTITIONS, core_count, itemsize, most_par
 from nki_samples._kernels.cores import own_share, rows_to_a_word
 from nki_samples._kernels.intervals import Interval, even_limit, intervals
 from nki_samples._kernels.rules import ceil_div
-from nki_samples._kernels.shorthands import sbuf_tile
+from nki_samples._kernels.shorthands import padded_tile
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 
@@ -62,6 +62,11 @@ def whole_strips(first: int, stop: int, most_steps: int, partitions: int) -> lis
     return batches
 
 
+def used_partitions(strips: Strips) -> int:
+    """With some to spare, since an indirect DMA is only known to take multiples of 16."""
+    return 16 * max(1, ceil_div(strips.count, 16 * strips.steps))
+
+
 def sections(strips: Strips, most_steps: int, width: int, most_columns: int) -> list[Section]:
     found = []
     for steps in intervals(0, strips.steps, most_steps):
@@ -90,13 +95,6 @@ def store_strips(
     for ends in _transfers(matrix, strips, section, tile, matrix.dtype):
         in_hbm, on_chip = ends
         nisa.dma_copy(dst=in_hbm, src=on_chip)
-
-
-def padded_tile(width: int, dtype: str, padding: int, has_gaps: bool) -> Tensor:
-    tile = sbuf_tile((PARTITIONS, width), dtype)
-    if has_gaps:  # Not on the Vector engine, whose work would hold up the load.
-        nisa.memset(dst=tile, value=padding, engine=nisa.engine.gpsimd)
-    return tile
 
 
 def _load(matrix: Tensor, strips: Strips, section: Section, dtype: str, padding: int) -> Tensor:

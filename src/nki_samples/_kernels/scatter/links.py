@@ -18,6 +18,7 @@ from nki_samples._kernels.shorthands import (
     apply_in_place,
     counting,
     ones_where,
+    padded_tile,
     psum_tile,
     sbuf_tile,
     staged_tile,
@@ -25,7 +26,7 @@ from nki_samples._kernels.shorthands import (
     with_scalar,
     with_tile,
 )
-from nki_samples._kernels.strips import Strips, padded_tile
+from nki_samples._kernels.strips import Strips, used_partitions
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 SIGN = 0x8000
@@ -80,12 +81,13 @@ def link(
 
 
 def _everywhere(indices: Tensor, strips: Strips, reach: int) -> Tensor:
-    """The indices of those strips in every partition, and -1 after them."""
+    """The indices of those strips in every partition that has a lane, and -1 elsewhere."""
     others = padded_tile(reach * strips.steps, nl.int32, -1, strips.count < reach * strips.steps)
+    height = min(used_partitions(strips), PARTITIONS)
     for lanes in intervals(0, strips.count, BANK):  # A long load would hold up other DMAs.
-        pattern = [[0, PARTITIONS], [1, lanes.size]]
+        pattern = [[0, height], [1, lanes.size]]
         source = indices.ap(pattern=pattern, offset=strips.first + lanes.start, dtype=nl.int32)
-        nisa.dma_copy(dst=others[:, lanes.start : lanes.stop], src=source)
+        nisa.dma_copy(dst=others[0:height, lanes.start : lanes.stop], src=source)
     return others
 
 

@@ -75,15 +75,13 @@ class Sums(nl.NKIObject):
         kept_bits = with_scalar(active, nl.bitwise_or, self.spare_rows, nl.int32)
         apply_in_place(rows, nl.bitwise_and, kept_bits)
 
-    def pick_next(
-        self, rows: Tensor, step: int, totals: Tensor, place: int
-    ) -> tuple[Tensor, Tensor]:
-        """Both ends of the DMA that adds that step of `totals`, which must be the next."""
+    def pick_next(self, rows: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
+        """Both ends of the DMA that adds the next step's `totals` to those `rows`."""
         own = self.tensors[2 * core_index() + self.steps_added % 2]
         width = own.shape[1]
         layer_start = self.steps_added // LAYER_STEPS * self.layer_rows * width
         self.steps_added += 1
-        return pick_rows(own, rows[:, step : step + 1], layer_start, width, totals, place)
+        return pick_rows(own, rows, layer_start, width, totals)
 
     def add_to_table(self, out: Tensor, table: Tensor) -> None:
         """Write this core's rows of `out`: the table's, plus all their sums, rounded once."""
