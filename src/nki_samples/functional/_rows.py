@@ -52,7 +52,9 @@ def updated(
     return layout.restore(_from_words(matrix, table), layout.length, table.shape)
 
 
-def update(table: Any, layout: Layout, rows: Any, values: Any, op: str, unique: bool) -> None:
+def update(
+    table: Any, layout: Layout, rows: Any, values: Any, op: str, unique: bool = False
+) -> None:
     matrix, values = _as_words(layout.table(table)), _as_words(layout.values(values))
     if dtype_name(matrix) == "int32":  # The rows may be a view of it.
         rows = copy(rows)
@@ -85,7 +87,12 @@ def _viewed(matrix: Any, dtype: str) -> Any:
     columns = 2 * width if dtype == "int32" else width // 2
     if 0 in (height, width):  # torch refuses the strides of some empty views,
         return full(matrix, (height, columns), 0, dtype)
-    flat = matrix.reshape(-1)
+    if is_jax(matrix) and dtype == "complex64":  # Its view computes, which spoils an infinity.
+        import jax
+
+        parts = matrix.view("float32")
+        return jax.lax.complex(parts[:, ::2], parts[:, 1::2])
+    flat = matrix.reshape(height * width)
     flat = copy(flat) if height * width == 1 else flat  # and of one element, which may have any
     return flat.view(dtype_for(matrix, dtype)).reshape(height, columns)
 

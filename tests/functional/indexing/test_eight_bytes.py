@@ -31,6 +31,14 @@ def test_every_bit_is_kept(kind, dtype, shape, dim):
         assert actual.tobytes() == wanted.tobytes()
 
 
+@pytest.mark.parametrize("kind", [np.array, torch.tensor, jnp.array])
+def test_each_part_of_a_complex_number_is_kept(kind):
+    table = np.float32([1, np.inf, -0.0, 1, 1e-45, np.nan]).view("complex64")
+    picked = functional.gather(kind(table), [0, 1, 2])
+    written = functional.scatter(kind(np.zeros_like(table)), [0, 1, 2], kind(table), "set")
+    assert as_numpy(picked).tobytes() == as_numpy(written).tobytes() == table.tobytes()
+
+
 def test_numbers_stay_exact():
     table, large = torch.arange(3), 2**62 + 1
     assert functional.gather(table, [1, 5], large).tolist() == [1, large]
