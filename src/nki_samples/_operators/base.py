@@ -128,18 +128,19 @@ class Operator:
         each = {name: Spec(array.shape[1:], array.dtype) for name, array in arrays.items()}
         specs = as_tuple(self.results(*call.replaced(**each)))
         repeated = [each[name] for name in each if name != self.shared or arrays[name].shape[0] > 1]
-        too_large = any(size_problem("", (size, *spec.shape), 4) for spec in (*repeated, *specs))
-        if size == 0:
-            results = [_no_results(arrays.values(), spec) for spec in specs]
-        elif too_large or (joined := self.batch(apply, size, call)) is None:
-            turns = []
-            for index in range(size):
-                own = {name: array[index % array.shape[0]] for name, array in arrays.items()}
-                turns.append(as_tuple(apply(self, *call.replaced(**own))))
-            results = [namespace(parts[0]).stack(parts) for parts in zip(*turns, strict=True)]
-        else:
+        fits = not any(size_problem("", (size, *spec.shape), 4) for spec in (*repeated, *specs))
+        joined = self.batch(apply, size, call) if size != 0 and fits else None
+        if joined is not None:
             pairs = zip(as_tuple(joined), specs, strict=True)
             results = [result.reshape(size, *spec.shape) for result, spec in pairs]
+        elif size == 0:
+            results = [_no_results(arrays.values(), spec) for spec in specs]
+        else:
+            turns = []
+            for turn in range(size):
+                own = {name: array[turn % array.shape[0]] for name, array in arrays.items()}
+                turns.append(as_tuple(apply(self, *call.replaced(**own))))
+            results = [namespace(parts[0]).stack(parts) for parts in zip(*turns, strict=True)]
         return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -13,7 +13,7 @@ from nki_samples._operators.indexing.indices import beside, to_rows, wrapped
 from nki_samples._operators.indexing.layout import NARROW, along
 from nki_samples._operators.shapes import check_size
 from nki_samples.functional import _rows
-from nki_samples.functional._arguments import FLOATS, Array, check_array, flag, is_array, shown
+from nki_samples.functional._arguments import Array, check_array, check_dense, flag, is_array, shown
 from nki_samples.functional._elements import check_table, check_values, filled
 from nki_samples.functional._indices import as_axis, as_indices, check_rows
 from nki_samples.functional._range import checked, spoiled, stray_fill
@@ -32,7 +32,7 @@ def take_along_dim(input: Array, indices: Any, dim: int | None = None) -> Array:
     if dim is None:
         check_size("input", input.shape, input.dtype.itemsize)
         check_size("indices", indices.shape, 4)
-        return _take(input.reshape(-1), 0, indices.reshape(-1), "indices")
+        return _take("indices", input.reshape(prod(input.shape)), 0, indices.flatten())
     axis = _check_rank("indices", indices, input, dim)
     if input.ndim == 0 or indices.ndim == 0:
         return take_along(input, axis, indices)
@@ -45,7 +45,7 @@ def take_along_dim(input: Array, indices: Any, dim: int | None = None) -> Array:
             )
         if other != axis and shape[other] == 1:
             shape[other] = length
-    return _take(input, axis, indices, "indices", shape)
+    return _take("indices", input, axis, indices, shape)
 
 
 def scatter_reduce(
@@ -58,8 +58,7 @@ def scatter_reduce(
     """
     if not isinstance(reduce, str) or reduce not in OPS:
         raise ValueError(f"reduce must be 'sum', 'mean', 'amax' or 'amin', got {shown(reduce)}")
-    if not is_array(src):
-        check_array("src", src)
+    check_dense("src", src)
     return put_along(input, dim, index, src, OPS[reduce], flag("include_self", include_self))
 
 
@@ -67,7 +66,7 @@ def take_along(input: Any, dim: Any, index: Any) -> Any:
     """`torch.gather`."""
     check_table("input", input, moves_bits=True)
     index, axis = _check_index(input, dim, index)
-    return _take(_vector(input), axis, _vector(index), "index").reshape(index.shape)
+    return _take("index", _vector(input), axis, _vector(index)).reshape(index.shape)
 
 
 def put_along(
@@ -88,63 +87,52 @@ def put_along(
     if op in ("set", "add"):
         check_table("input", input, moves_bits=op == "set")
     else:
-        check_array("input", input, FLOATS)
+        check_array("input", input)
     index, axis = _check_index(input, dim, index)
     table, index = _vector(input), _vector(index)
     values = _part_named(src, input, index.shape)
-    places = _Places("index", table, axis, index, index.shape)
+    places = _Places("index", table, axis, index)
     ordered, values = places.ordered(table), places.ordered(values)
     in_place = in_place and ordered is table and include_self and op != "mean"
     rows = places.rows(mode, in_place)
     if in_place:
-        _rows.update(table, places.layout, rows, values, op, False)
+        _rows.update(table, places.layout, rows, values, op)
         return input
-    result = places.restored(
-        _rows.updated(ordered, places.layout, rows, values, op, False, include_self)
-    )
-    return spoiled(result, [places.index], [table.shape[axis]], mode).reshape(input.shape)
+    ordered = _rows.updated(ordered, places.layout, rows, values, op, include_self=include_self)
+    result = spoiled(places.restored(ordered), [places.index], [table.shape[axis]], mode)
+    return result.reshape(input.shape)
 
 
-def _take(
-    input: Any, dim: int, index: Any, name: str, broadcast: Sequence[int] | None = None
-) -> Any:
-    """With a shape to `broadcast` to, negative indices wrap too."""
-    shape = index.shape if broadcast is None else broadcast
-    places = _Places(name, input, dim, index, shape, wraps=broadcast is not None)
+def _take(name: str, input: Any, dim: int, index: Any, broadcast: Sequence[int] = ()) -> Any:
+    places = _Places(name, input, dim, index, broadcast)
     fill_value = stray_fill(places.index, input)
-    return places.restored(
-        _rows.read(places.ordered(input), places.layout, places.rows(), fill_value)
-    )
+    picked = _rows.read(places.ordered(input), places.layout, places.rows(), fill_value)
+    return places.restored(picked)
 
 
 class _Places:
-    """The places in `table` that an index names, once it is broadcast to `shape`."""
+    """The places in `table` that an index names, as rows of a matrix.
+
+    With a shape to `broadcast` the index to, as in `take_along_dim`, negative indices wrap too.
+    """
 
     def __init__(
-        self,
-        name: str,
-        table: Any,
-        dim: int,
-        index: Any,
-        shape: Sequence[int],
-        wraps: bool = False,
+        self, name: str, table: Any, dim: int, index: Any, broadcast: Sequence[int] = ()
     ) -> None:
+        self.name, self.table, self.dim = name, table, dim
+        shape = broadcast or index.shape
         check_size("input", table.shape, table.dtype.itemsize)
         check_size(f"the elements of {name}", shape, table.dtype.itemsize)
-        axes, index = range(table.ndim), _collapsed(index, dim)
-        whole = [a for a in axes if a != dim and index.shape[a] == 1 and shape[a] == table.shape[a]]
-        last = [a for a in axes if all(later in whole for later in axes[a:])]
-        # Short rows are lengthened by moving the other whole axes behind them.
-        in_row = last if prod([shape[a] for a in last]) >= NARROW else whole
-        self.named = [a for a in axes if a not in in_row]
-        self.order = (*self.named, *in_row)
-        self.name, self.table, self.dim = name, table, dim
+        index = _collapsed(index, dim)
+        in_row = _row_axes(table.shape, dim, index.shape, shape)
+        self.named = [axis for axis in range(table.ndim) if axis not in in_row]
+        self.order = [*self.named, *in_row]
 
-        lanes = [shape[a] for a in self.named]
-        self.layout = along([table.shape[a] for a in self.order], 0, lanes, axes=len(lanes))
+        lanes = [shape[axis] for axis in self.named]
+        self.layout = along([table.shape[axis] for axis in self.order], 0, lanes, axes=len(lanes))
         check_rows(name, lanes, self.layout)
-        index = beside(table, index).reshape([index.shape[a] for a in self.named])
-        self.index = wrapped(index, table.shape[dim]) if wraps else index
+        index = beside(table, index).reshape([index.shape[axis] for axis in self.named])
+        self.index = wrapped(index, table.shape[dim]) if broadcast else index
 
     def rows(self, mode: str = "nan", in_place: bool = False) -> Any:
         length = self.table.shape[self.dim]
@@ -161,14 +149,24 @@ class _Places:
         return _permuted(array, self.order)
 
     def restored(self, array: Any) -> Any:
-        places = [self.order.index(axis) for axis in range(len(self.order))]
-        return contiguous(_permuted(array, tuple(places)))
+        return contiguous(_permuted(array, [self.order.index(axis) for axis in range(array.ndim)]))
 
 
-def _permuted(array: Any, order: tuple[int, ...]) -> Any:
-    if order == tuple(range(len(order))):
-        return array
-    return namespace(array).permute_dims(array, order)
+def _row_axes(
+    table: Sequence[int], dim: int, index: Sequence[int], values: Sequence[int]
+) -> list[int]:
+    """Given these shapes, the last axes along which one index names all of the table.
+
+    Where that makes a short row, other such axes are moved behind to lengthen it.
+    """
+    others = [axis for axis in range(len(table)) if axis != dim]
+    whole = [axis for axis in others if index[axis] == 1 and values[axis] == table[axis]]
+    last = [axis for axis in whole if all(later in whole for later in range(axis, len(table)))]
+    return last if prod([table[axis] for axis in last]) >= NARROW else whole
+
+
+def _permuted(array: Any, order: list[int]) -> Any:
+    return array if order == sorted(order) else namespace(array).permute_dims(array, tuple(order))
 
 
 def _collapsed(index: Any, dim: int) -> Any:

@@ -10,7 +10,7 @@ from nki_samples._operators.indexing.layout import along
 from nki_samples._operators.indexing.rows import EMBEDDING
 from nki_samples._operators.sample.bag_operator import EMBEDDING_BAG
 from nki_samples._operators.sample.bounds import bag_sizes, holders, running_totals
-from nki_samples._operators.shapes import check_size
+from nki_samples._operators.shapes import Shape, check_size
 from nki_samples.functional import _arguments, _rows
 from nki_samples.functional._arguments import FLOATS, Array, check_array, flag, is_array, shown
 from nki_samples.functional._elements import check_table, check_values
@@ -73,37 +73,26 @@ def embedding_bag(
         input, weight, padding_idx, max_norm, scale_grad_by_freq, sparse
     )
     check_array("weight", weight)
-    indices = as_indices("input", input, weight)
-    has_end = flag("include_last_offset", include_last_offset)
-    shape, xp = tuple(indices.shape), namespace(weight)
     _check_mode(mode, by_frequency, per_sample_weights)
+    has_end = flag("include_last_offset", include_last_offset)
+    indices = as_indices("input", input, weight)
+    shape, lanes = tuple(indices.shape), math.prod(indices.shape)
     if per_sample_weights is not None:
         check_values("per_sample_weights", per_sample_weights, "weight", weight, shape)
-    if len(shape) != (2 if offsets is None else 1):
-        raise ValueError(
-            "input must have 1 axis with offsets, or 2 without, "
-            f"got shape {shape} with{'out' * (offsets is None)} offsets"
-        )
-    check_size("input", shape, 4)
-    if offsets is not None:
-        offsets = as_indices("offsets", offsets, weight)
-        if offsets.ndim != 1 or (has_end and offsets.shape[0] == 0):
-            rule = "1 axis" if offsets.ndim != 1 else "an element with include_last_offset"
-            raise ValueError(f"offsets must have {rule}, got shape {tuple(offsets.shape)}")
-    count = shape[0] if offsets is None else offsets.shape[0] - has_end
-    check_size("the result", (count, weight.shape[1]), weight.dtype.itemsize)
+    offsets, bags = _check_bags(shape, offsets, has_end, weight)
 
-    rows, lanes = _narrowed("input", indices, weight.shape[0], weight), math.prod(shape)
+    rows, xp = _flat_int32("input", indices, weight.shape[0], weight), namespace(weight)
     if offsets is None:
-        bounds = arange(rows, count + 1) * shape[1]
+        bounds = arange(rows, bags + 1) * shape[1]
     else:
-        ends = _narrowed("offsets", offsets, lanes + 1, weight)
+        ends = _flat_int32("offsets", offsets, lanes + 1, weight)
         if not has_end:
-            ends = xp.concat([ends, full(ends, (1,), lanes if count else 0)])
+            ends = xp.concat([ends, full(ends, (1,), lanes if bags else 0)])
         first = checked("offsets[0]", ends[:1], 1, weight)
         steps = checked("each step of offsets", ends[1:] - ends[:-1], lanes + 1, weight)
         bounds = (first.clip(0) + running_totals(steps.clip(0, lanes))).clip(0, lanes)
 
+    # A lane's weight is zero if it is inactive, and NaN if it is a stray that raised no error.
     stray, in_bag = strays(rows, weight.shape[0], False), arange(rows, lanes) < bounds[-1]
     active = in_bag & ~stray & (rows != padding_row)
     weights = astype(active, "float32")
@@ -112,10 +101,11 @@ def embedding_bag(
     if mode == "mean":
         sizes = xp.concat([bag_sizes(active, bounds), full(bounds, (1,), 0)]).clip(1)
         weights = weights / astype(sizes, "float32")[holders(bounds, lanes)]
-    weights, rows = xp.where(in_bag & stray, math.nan, weights), xp.where(active, rows, -1)
+    weights = xp.where(in_bag & stray, math.nan, weights).reshape(shape)
+    rows = xp.where(active, rows, -1).reshape(shape)
 
-    op, arrays = "max" if mode == "max" else "add", (rows.reshape(shape), weights.reshape(shape))
-    result = apply(EMBEDDING_BAG, weight, *arrays, bounds, op, by_frequency, dtype_name(weight))
+    op, dtype = "max" if mode == "max" else "add", dtype_name(weight)
+    result = apply(EMBEDDING_BAG, weight, rows, weights, bounds, op, by_frequency, dtype)
     if offsets is None:
         return result
     return spoiled(result, [ends, first, steps], [lanes + 1, 1, lanes + 1], "nan")
@@ -155,7 +145,25 @@ def _check_mode(mode: Any, by_frequency: bool, per_sample_weights: Any) -> None:
         raise ValueError("scale_grad_by_freq must be False in mode 'max', got True")
 
 
-def _narrowed(name: str, indices: Any, length: int, weight: Any) -> Any:
-    """Flat, in int32 and in the table's framework. One outside [0, length) raises, or stays so."""
+def _check_bags(shape: Shape, offsets: Any, has_end: bool, weight: Any) -> tuple[Any, int]:
+    """Any offsets as an array, and the number of bags in an input of `shape`."""
+    if len(shape) != (2 if offsets is None else 1):
+        raise ValueError(
+            "input must have 1 axis with offsets, or 2 without, "
+            f"got shape {shape} {'without' if offsets is None else 'with'} offsets"
+        )
+    check_size("input", shape, 4)
+    if offsets is not None:
+        offsets = as_indices("offsets", offsets, weight)
+        if offsets.ndim != 1 or (has_end and offsets.shape[0] == 0):
+            rule = "1 axis" if offsets.ndim != 1 else "an element with include_last_offset"
+            raise ValueError(f"offsets must have {rule}, got shape {tuple(offsets.shape)}")
+    bags = shape[0] if offsets is None else offsets.shape[0] - has_end
+    check_size("the result", (bags, weight.shape[1]), weight.dtype.itemsize)
+    return offsets, bags
+
+
+def _flat_int32(name: str, indices: Any, length: int, weight: Any) -> Any:
+    """`indices` in the table's framework. One outside [0, length) raises, or stays outside."""
     rows = narrowed(checked(name, indices, length, weight), length).flatten()
     return namespace(weight).asarray(rows) if is_jax(weight) else rows

@@ -101,7 +101,7 @@ def index_add(input: Array, dim: int, index: Any, source: Array, alpha: float = 
     Floats are summed in float32, and each result is rounded once.
     """
     index = _indices.as_indices("index", index, input)
-    layout = _check_index(input, index, dim, adds=True)
+    layout = _check_slices(input, index, dim, adds=True)
     _elements.check_values("source", source, "input", input, layout.values_shape)
     alpha = _elements.number("alpha", alpha, input, may_overflow=True)
     rows = checked_rows("index", [index], input, layout, "strict")
@@ -116,7 +116,7 @@ def index_add(input: Array, dim: int, index: Any, source: Array, alpha: float = 
 def index_select(input: Array, dim: int, index: Any) -> Array:
     """`torch.index_select`: the slices of `input` at `index` along `dim`."""
     index = _indices.as_indices("index", index, input)
-    layout = _check_index(input, index, dim, adds=False)
+    layout = _check_slices(input, index, dim, adds=False)
     rows = checked_rows("index", [index], input, layout, "strict")
     return _rows.read(input, layout, rows, stray_fill(index, input))
 
@@ -185,7 +185,7 @@ def _check_gather(
 
 
 @cached_call(arrays=2)
-def _check_index(input: Any, index: Any, dim: Any, adds: bool) -> Layout:
+def _check_slices(input: Any, index: Any, dim: Any, adds: bool) -> Layout:
     """PyTorch's rules: the index is a vector or one number, and the input may be one number."""
     _elements.check_table("input", input, moves_bits=not adds)
     check_size("input", input.shape, input.dtype.itemsize)
@@ -208,21 +208,21 @@ def _lookup(
     if table.ndim == 0:
         raise ValueError("table must have at least 1 dimension, got shape ()")
     check_size("table", table.shape, table.dtype.itemsize)
-    first, shared = _indices.as_axis(dim, table.ndim), integer("batch_dims", batch_dims, 0)
-    if first + len(indices) > table.ndim:
+    dim, batch_dims = _indices.as_axis(dim, table.ndim), integer("batch_dims", batch_dims, 0)
+    if dim + len(indices) > table.ndim:
         raise IndexError(
-            f"indices must name at most the {table.ndim - first} axes from dim on, "
+            f"indices must name at most the {table.ndim - dim} axes from dim on, "
             f"got a tuple of {len(indices)} arrays"
         )
-    if shared > first:
-        raise ValueError(f"batch_dims must be at most dim, which is {first}, got {shared}")
+    if batch_dims > dim:
+        raise ValueError(f"batch_dims must be at most dim, which is {dim}, got {batch_dims}")
     shape = _indices.broadcast_shape(indices)
-    if shape[:shared] != tuple(table.shape[:shared]):
+    if shape[:batch_dims] != tuple(table.shape[:batch_dims]):
         raise ValueError(
-            f"indices must start with the table's shape {tuple(table.shape[:shared])} "
-            f"for batch_dims={shared}, got shape {shape}"
+            f"indices must start with the table's shape {tuple(table.shape[:batch_dims])} "
+            f"for batch_dims={batch_dims}, got shape {shape}"
         )
-    layout = along(table.shape, first, shape, shared, in_place, len(indices))
+    layout = along(table.shape, dim, shape, batch_dims, in_place, len(indices))
     _indices.check_rows("indices", shape, layout)
     return layout
 

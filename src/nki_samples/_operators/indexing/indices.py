@@ -24,7 +24,7 @@ class CheckRange(Stackable):
         outside = strays(indices, length, padded)
         if outside.any():
             rule = f"be in [0, {length})" + (" or a sentinel" if padded else "")
-            first = astype(indices, "int64").reshape(-1)[outside.reshape(-1)][0]
+            first = astype(indices, "int64").flatten()[outside.flatten()][0]
             raise IndexError(f"{name} must {rule}, got {int(first)}")
         return copy(indices)
 

@@ -64,7 +64,9 @@ def along(
     lengths, lanes = tuple(table_shape[dim : dim + axes]), indices_shape[batch_dims:]
     batch, outer, inner = prod(before[:batch_dims]), prod(before[batch_dims:]), prod(after)
     transposed = bool(not in_place and outer > 1 and inner < NARROW)
-    is_matrix = (dim, axes, len(lanes), len(after)) == (0, 1, 1, 1)
-    derived = prod(lengths), 1 if transposed else outer, is_matrix
+    is_matrix = dim == 0 and axes == len(lanes) == len(after) == 1
+    length, blocks = prod(lengths), 1 if transposed else outer
     shape = (*before, *lanes, *after)
-    return Layout(batch, outer, lengths, prod(lanes), inner, shape, transposed, *derived)
+    return Layout(
+        batch, outer, lengths, prod(lanes), inner, shape, transposed, length, blocks, is_matrix
+    )

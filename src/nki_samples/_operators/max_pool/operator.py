@@ -81,5 +81,5 @@ OPERATORS = (MAX_POOL, MAX_POOL_WITH_INDICES, MAX_POOL_GRADIENT)
 
 def _picked(apply: Apply, call: Call, array: Array, indices: Array) -> Array:
     """The elements of `array`, which has the input's shape, that `indices` name."""
-    column, rows = array.reshape(-1)[:, None], flat_rows(indices, call.record(Pooling))
+    column, rows = array.flatten()[:, None], flat_rows(indices, call.record(Pooling))
     return apply(GATHER, column, rows, 0.0).reshape(indices.shape)

@@ -49,4 +49,4 @@ def flat_rows(indices: Any, pooling: Pooling) -> Any:
     within = indices.reshape(planes, math.prod(pooling.sizes), channels)
     rows = (arange(indices, planes)[:, None, None] * area + within) * channels
     rows = namespace(indices).where(within < area, rows + arange(indices, channels), -1)
-    return rows.reshape(-1)
+    return rows.flatten()

@@ -40,7 +40,7 @@ class EmbeddingBag(Operator):
         return Spec((bounds.shape[0] - 1, table.shape[1]), rest[-1])
 
     def gradient(self, apply: Apply, call: Call, grad: Array) -> dict[str, Array]:
-        rows, bags, grads = call.rows.reshape(-1), _lane_bags(call), {}
+        rows, bags, grads = call.rows.flatten(), _lane_bags(call), {}
         if "table" in call.needs:
             if call.op == "max":
                 picked = apply(GATHER, grad, bags, 0.0)
@@ -57,7 +57,7 @@ class EmbeddingBag(Operator):
         if call.op == "add":
             return super().tangent(apply, call, tangents)
         bags = _lane_bags(call)
-        picked = apply(GATHER, tangents["table"], call.rows.reshape(-1), 0.0)
+        picked = apply(GATHER, tangents["table"], call.rows.flatten(), 0.0)
         terms = apply(WEIGH, picked, _winners(apply, call, bags), call.dtype)
         return sum_rows(apply, self.results(*call.arguments.values()), bags, terms)
 
@@ -103,7 +103,7 @@ OPERATORS = (EMBEDDING_BAG, ROW_DOTS)
 
 def _lane_bags(call: Call) -> Array:
     """With -1 for a lane that takes no gradient. A derivative has a float32 row for each lane."""
-    rows = call.rows.reshape(-1)
+    rows = call.rows.flatten()
     terms = rows.shape[0], call.table.shape[1]
     check_size("the gradient's terms", terms, 4, "; split the bags")
     return namespace(rows).where(rows < 0, -1, holders(call.bounds, rows.shape[0]))
@@ -113,14 +113,14 @@ def _weighted_rows(
     apply: Apply, table: Array, rows: Array, weights: Array, dtype: str = "float32"
 ) -> Array:
     """Each lane as a bag of its own."""
-    bounds, weights = arange(rows, rows.shape[0] + 1), weights.reshape(-1, 1)
+    bounds, weights = arange(rows, rows.shape[0] + 1), weights.flatten()[:, None]
     return apply(EMBEDDING_BAG, table, rows[:, None], weights, bounds, "add", False, dtype)
 
 
 def _winners(apply: Apply, call: Call, bags: Array) -> Array:
     """For each element of each lane, 1 if it is the first in its bag to equal the maximum."""
     maxima = apply(EMBEDDING_BAG, *call.arguments.values())
-    picked = apply(GATHER, call.table, call.rows.reshape(-1), 0.0)
+    picked = apply(GATHER, call.table, call.rows.flatten(), 0.0)
     ties = apply(EQUAL, picked, apply(GATHER, maxima, bags, 0.0))
     to_end = astype(call.bounds[bags + 1] - arange(bags, bags.shape[0]), "float32")
     ranks = apply(WEIGH, namespace(ties).broadcast_to(to_end[:, None], ties.shape), ties, "float32")

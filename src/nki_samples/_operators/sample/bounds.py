@@ -13,7 +13,7 @@ def running_totals(counts: Any) -> Any:
 
 def bag_sizes(active: Any, bounds: Any) -> Any:
     """How many of each bag's lanes are active."""
-    before = running_totals(active.reshape(-1))[bounds]
+    before = running_totals(active.flatten())[bounds]
     return before[1:] - before[:-1]
 
 
