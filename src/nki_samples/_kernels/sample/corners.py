@@ -66,9 +66,8 @@ def locate_points(
     own = own.reshape((PARTITIONS, strips.steps, width))
     dims, axes = len(lengths), []
     for axis in range(dims):
-        axes.append(
-            _corners(own[:, :, dims - 1 - axis], lengths[axis], options, dims == 3, backward)
-        )
+        along = own[:, :, dims - 1 - axis]
+        axes.append(_corners(along, lengths[axis], options, dims == 3, backward))
     starts = _picture_numbers(strips, pictures, points)
     for axis in range(dims):
         _exactly(starts, nl.multiply, counting(starts.shape, lengths[axis]))
@@ -130,10 +129,8 @@ def _around(own: Tensor, count: int) -> Tensor:
 def _place_window(places: Tensor, count: int, length: int) -> Tensor:
     """The first pixel of each point's window. `places` then count from there."""
     steps, size = places.shape[1] // count, min(count, length)
-    by_point, lowest = (
-        places.reshape((PARTITIONS, steps, count)),
-        sbuf_tile((PARTITIONS, steps), nl.int32),
-    )
+    by_point = places.reshape((PARTITIONS, steps, count))
+    lowest = sbuf_tile((PARTITIONS, steps), nl.int32)
     # Whatever a NaN becomes as an integer, clipping that gives a pixel.
     nisa.tensor_reduce(dst=lowest, op=nl.minimum, data=by_point, axis=2)
     if count > 2:  # Past 2**24, rounding can part reflected corners. Only its own has weight.
@@ -223,7 +220,8 @@ def _corner_weights(corners: Corners, order: int) -> Tensor:
             if power > order:
                 weight = with_both(weight, nl.add, constant, nl.multiply, corners.fraction)
         for _ in range(order):
-            weight, constant = with_both(weight, nl.add, constant, nl.multiply, corners.speed), 0.0
+            weight = with_both(weight, nl.add, constant, nl.multiply, corners.speed)
+            constant = 0.0
         nisa.tensor_scalar(dst=weights[:, :, corner], data=weight, op0=nl.add, operand0=constant)
     return weights.reshape((PARTITIONS, steps * count))
 

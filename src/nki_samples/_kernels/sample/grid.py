@@ -114,9 +114,10 @@ def tap_gradients(
             tap_section = Section(
                 section.step * taps, section.steps * taps, section.left, section.width
             )
-            own = for_each_tap(load_strips(grads, strips, section), 0, section.steps, taps, section)
+            own = load_strips(grads, strips, section)
+            repeated = for_each_tap(own, 0, section.steps, taps, section.width)
             factors = for_each_channel(weights, tap_section.step, tap_section.steps, section.width)
-            terms = with_tile(factors, nl.multiply, own, nl.float32)
+            terms = with_tile(factors, nl.multiply, repeated, nl.float32)
             clear_inactive(terms, masks, section.step)
             store_strips(by_tap, tap_strips, terms, tap_section)
     return rows, values

@@ -57,8 +57,8 @@ class Windows(nl.NKIObject):
         self.lengths = lengths
         self.most_steps = max(1, min(MOST_WINDOWS, TERMS // (product(box) * channels)) // each)
         size = 1
-        if depth * height == 1:  # In a batched gather an index fetches only one run.
-            size = gather_columns(starts, width * table.shape[1] * itemsize(table.dtype))
+        if depth * height == 1 and channels == table.shape[1]:  # Then a window is one run.
+            size = gather_columns(starts, width * channels * itemsize(table.dtype))
         while self.most_steps * each % size > 0:
             size -= 1
         self.order = GatherOrder(starts, size)
@@ -160,21 +160,14 @@ def _reduce_at_once(
         done += count
     clear_inactive(terms, masks, section.step)
 
-    size = taps * width
-    taps_last = [
-        [section.steps * size, PARTITIONS],
-        [size, section.steps],
-        [1, width],
-        [width, taps],
-    ]
+    steps, size = section.steps, taps * width
+    taps_last = [[steps * size, PARTITIONS], [size, steps], [1, width], [width, taps]]
     reduce = nl.add if op == "add" else nl.maximum
     nisa.tensor_reduce(dst=sums, op=reduce, data=terms.ap(pattern=taps_last), axis=3)
     if op == "max":
-        marks = sbuf_tile(sums.shape, nl.bfloat16)
-        nisa.tensor_reduce(
-            dst=marks, op=nl.add, data=nan_marks(terms).ap(pattern=taps_last), axis=3
-        )
-        restore_nans(sums, sums, marks)
+        marks, summed = nan_marks(terms), sbuf_tile(sums.shape, nl.bfloat16)
+        nisa.tensor_reduce(dst=summed, op=nl.add, data=marks.ap(pattern=taps_last), axis=3)
+        restore_nans(sums, sums, summed)
 
 
 def tap_dots(strips: Strips, windows: Windows, grad: Tensor) -> Tensor:
@@ -186,9 +179,8 @@ def tap_dots(strips: Strips, windows: Windows, grad: Tensor) -> Tensor:
         terms, done = sbuf_tile((PARTITIONS, section.steps * taps, section.width), nl.float32), 0
         for slab in windows.gather(section):
             count = slab.shape[1]
-            factors = for_each_tap(
-                grads, done // taps, ceil_div(count, taps), min(count, taps), section
-            )
+            steps = ceil_div(count, taps)  # More than one only in a batched gather.
+            factors = for_each_tap(grads, done // taps, steps, count // steps, section.width)
             place = terms[:, done : done + count, :]
             nisa.tensor_tensor(dst=place, data1=slab, data2=factors, op=nl.multiply)
             done += count
@@ -206,10 +198,10 @@ def for_each_channel(by_tap: Tensor, first: int, count: int, width: int) -> Tens
     return by_tap.ap(pattern=pattern, offset=first)
 
 
-def for_each_tap(tile: Tensor, first: int, steps: int, taps: int, section: Section) -> Tensor:
-    """Of a section's tile: `steps` from `first` on, each `taps` times."""
-    pattern = [[tile.shape[1], PARTITIONS], [section.width, steps], [0, taps], [1, section.width]]
-    return tile.ap(pattern=pattern, offset=first * section.width)
+def for_each_tap(tile: Tensor, first: int, steps: int, taps: int, width: int) -> Tensor:
+    """Of a tile of strips: `steps` from `first` on, each `taps` times."""
+    pattern = [[tile.shape[1], PARTITIONS], [width, steps], [0, taps], [1, width]]
+    return tile.ap(pattern=pattern, offset=first * width)
 
 
 def clear_inactive(terms: Tensor, masks: Tensor, step: int) -> None:

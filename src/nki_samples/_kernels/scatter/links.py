@@ -33,8 +33,6 @@ SIGN = 0x8000
 LARGEST_FLOAT16, LARGEST_BFLOAT16 = 0x7BFF, 0x7F7F  # as bits. The latter also leads float32's.
 LARGE = 2.0**100  # whose square overflows
 
-Links = list[Tensor]  # into one step: from itself, and then from ever earlier steps
-
 
 def are_few(values: Tensor, cores: int) -> bool:
     """Whether to link all steps, which costs the square of their number times their width."""
@@ -43,41 +41,43 @@ def are_few(values: Tensor, cores: int) -> bool:
     return ceil_div(count, PARTITIONS) <= most_steps
 
 
-def link(
-    rows: Tensor, indices: Tensor, strips: Strips, gaps: int = 1
-) -> tuple[list[Links], Tensor]:
-    """The links into each step from `gaps` steps, and `rows` with -1 where a later lane links.
+def link(rows: Tensor, indices: Tensor, strips: Strips, gaps: int = 1) -> tuple[list, Tensor]:
+    """The links to the steps 0, 1, ... `gaps - 1` later, and `rows` with -1 for each repeat.
 
-    `rows` has the first 128 of the strips, and is compared with all. Tiles here are laid out as
-    (strip, other strip, step).
+    A *repeat* links to a later lane. The links over one gap are a tile of (strip, later strip,
+    step). `rows` has the first 128 of the strips, and is compared with them all.
     """
     steps, reach = strips.steps, max(PARTITIONS, ceil_div(strips.count, strips.steps))
     others = _everywhere(indices, strips, reach).reshape((PARTITIONS, reach, steps))
     distances = counting((PARTITIONS, reach), 0, across=1, down=-1)
     not_before = with_scalar(distances, nl.greater_equal, 0.0, nl.bfloat16)
-    repeats = sbuf_tile(rows.shape, nl.bfloat16)
-    links: list = []
-    for gap in range(gaps):
-        count = steps - gap
-        own = rows.ap(pattern=[[steps, PARTITIONS], [0, reach], [1, count]])
-        # Unlike a comparison, XOR does not round its operands to float32.
-        apart = staged_tile((PARTITIONS, reach * count), nl.float32).view(nl.int32)
-        nisa.tensor_tensor(dst=apart, data1=others[:, :, gap:], data2=own, op=nl.bitwise_xor)
-        if gap == 0:
-            in_order = not_before.ap(pattern=[[reach, PARTITIONS], [1, reach], [0, steps]])
-            matrices = with_both(apart, nl.equal, 0.0, nl.multiply, in_order, nl.bfloat16)
-        else:
-            matrices = with_scalar(apart, nl.equal, 0.0, nl.bfloat16)
-        counts = repeats if gap == 0 else sbuf_tile((PARTITIONS, count), nl.bfloat16)
-        by_step = matrices.ap(pattern=[[reach * count, PARTITIONS], [1, count], [count, reach]])
-        nisa.tensor_reduce(dst=counts, op=nl.add, data=by_step, axis=2)
-        if gap > 0:
-            apply_in_place(repeats[:, 0:count], nl.add, counts)
-        for step in range(count):
-            if gap == 0:
-                links.append([])
-            links[step + gap].append(matrices.reshape((PARTITIONS, reach, count))[:, :, step])
-    return links, with_tile(rows, nl.bitwise_or, ones_where(repeats, nl.greater, 1), nl.int32)
+    in_order = not_before.ap(pattern=[[reach, PARTITIONS], [1, reach], [0, steps]])
+    apart = _differences(rows, others, 0)
+    within = with_both(apart, nl.equal, 0.0, nl.multiply, in_order, nl.bfloat16)
+    links = [within.reshape((PARTITIONS, reach, steps))]
+    counts = _count_links(links[0])
+    for gap in range(1, gaps):
+        onward = with_scalar(_differences(rows, others, gap), nl.equal, 0.0, nl.bfloat16)
+        links.append(onward.reshape((PARTITIONS, reach, steps - gap)))
+        apply_in_place(counts[:, 0 : steps - gap], nl.add, _count_links(links[gap]))
+    return links, with_tile(rows, nl.bitwise_or, ones_where(counts, nl.greater, 1), nl.int32)
+
+
+def _differences(rows: Tensor, others: Tensor, gap: int) -> Tensor:
+    """Zero for equal indices. Unlike a comparison, XOR does not round its operands to float32."""
+    _, reach, steps = others.shape
+    own = rows.ap(pattern=[[steps, PARTITIONS], [0, reach], [1, steps - gap]])
+    result = staged_tile((PARTITIONS, reach * (steps - gap)), nl.float32).view(nl.int32)
+    nisa.tensor_tensor(dst=result, data1=others[:, :, gap:], data2=own, op=nl.bitwise_xor)
+    return result
+
+
+def _count_links(links: Tensor) -> Tensor:
+    _, reach, steps = links.shape
+    counts = sbuf_tile((PARTITIONS, steps), nl.bfloat16)
+    by_step = links.ap(pattern=[[reach * steps, PARTITIONS], [1, steps], [steps, reach]])
+    nisa.tensor_reduce(dst=counts, op=nl.add, data=by_step, axis=2)
+    return counts
 
 
 def _everywhere(indices: Tensor, strips: Strips, reach: int) -> Tensor:
@@ -94,9 +94,9 @@ def _everywhere(indices: Tensor, strips: Strips, reach: int) -> Tensor:
 class LinkedSums(nl.NKIObject):
     """For each lane of some steps, the sum of the lanes that link to it. Overwrites `values`."""
 
-    def __init__(self, links: list[Links], values: Tensor) -> None:
+    def __init__(self, links: list[Tensor], values: Tensor) -> None:
         self.links = links
-        self.width = values.shape[1] // len(links)
+        self.width = values.shape[1] // links[0].shape[2]
         self.of_floats = is_float(values.dtype)
         if self.of_floats:
             infinities = _linked_infinities(links, _infinity_marks(values))
@@ -112,14 +112,14 @@ class LinkedSums(nl.NKIObject):
         result = sbuf_tile((PARTITIONS, width), nl.float32 if self.of_floats else nl.int32)
         for columns in intervals(0, width, BANK):
             left, part = step * width + columns.start, result[:, columns.start : columns.stop]
-            sums = psum_tile(part.shape)
-            links, products = self.links[step], 0
-            for gap in range(len(links)):
+            sums, products = psum_tile(part.shape), 0
+            for gap in range(min(step + 1, len(self.links))):
+                matrix = self.links[gap][:, :, step - gap]
                 for tile in self.slices:
                     dtype = nl.float16 if tile.dtype == nl.float16 else nl.bfloat16
                     moving = _leading(tile, left - gap * width, columns.size, dtype)
                     nisa.nc_matmul(
-                        dst=sums, stationary=links[gap], moving=moving, accumulate=products > 0
+                        dst=sums, stationary=matrix, moving=moving, accumulate=products > 0
                     )
                     products += 1
             if self.of_floats:
@@ -149,19 +149,18 @@ def _infinity_marks(values: Tensor) -> Tensor:
     return marks
 
 
-def _linked_infinities(links: list[Links], marks: Tensor) -> Tensor:
+def _linked_infinities(links: list[Tensor], marks: Tensor) -> Tensor:
     """Infinity where any linked lane has a mark, and 0 elsewhere."""
-    size = marks.shape[1] // 2
-    width, sums = size // len(links), sbuf_tile(marks.shape, nl.bfloat16)
-    for step in range(len(links)):
+    size, steps = marks.shape[1] // 2, links[0].shape[2]
+    width, sums = size // steps, sbuf_tile(marks.shape, nl.bfloat16)
+    for step in range(steps):
         for columns in intervals(step * width, (step + 1) * width, BANK // 2):
             both_sides = [[2 * size, PARTITIONS], [size, 2], [1, columns.size]]
             counts = psum_tile((PARTITIONS, 2 * columns.size))
-            for gap in range(len(links[step])):
+            for gap in range(min(step + 1, len(links))):
+                matrix = links[gap][:, :, step - gap]
                 moving = marks.ap(pattern=both_sides, offset=columns.start - gap * width)
-                nisa.nc_matmul(
-                    dst=counts, stationary=links[step][gap], moving=moving, accumulate=gap > 0
-                )
+                nisa.nc_matmul(dst=counts, stationary=matrix, moving=moving, accumulate=gap > 0)
             part = sums.ap(pattern=both_sides, offset=columns.start)
             nisa.activation(dst=part, op=nl.copy, data=counts, scale=LARGE)
     nisa.activation(dst=sums, op=nl.copy, data=sums, scale=LARGE)

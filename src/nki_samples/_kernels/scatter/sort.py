@@ -125,9 +125,8 @@ def _as_keys(words: Tensor, limit: float, bias: float) -> Tensor:
 def _rotated(words: Tensor, bits: int) -> Tensor:
     """To the left."""
     low = with_scalar(words, nl.right_shift, 32 - bits, nl.int32)
-    return with_tile(
-        with_scalar(words, nl.left_shift, bits, nl.int32), nl.bitwise_or, low, nl.int32
-    )
+    high = with_scalar(words, nl.left_shift, bits, nl.int32)
+    return with_tile(high, nl.bitwise_or, low, nl.int32)
 
 
 def _levels(

@@ -46,6 +46,7 @@ class Walk(nl.NKIObject):
     # Of the present batch:
     rows: Tensor  # of each strip's lanes, between those of the lanes before and after it
     lanes: Tensor  # in `values`
+    last_rows: Tensor  # of the strips, in HBM
     joins: Joins  # of each lane with the one before
     head_ends: Tensor  # a mask of the step that ends the head
     # Of the present columns too:
@@ -167,7 +168,8 @@ class Walk(nl.NKIObject):
         nisa.dma_copy(dst=lasts, src=self.last_rows)
         if self.op == "add":
             links, _ = link(lasts, self.last_rows, Strips(0, PARTITIONS, 1))
-            return LinkedSums(links, tail).total(0)
+            sums = LinkedSums(links, tail)
+            return sums.total(0)
         for distance in (1, 2, 4, 8, 16, 32, 64):  # Each doubles the strips that a tail holds.
             before = _shift(filled_tile(lasts.shape, nl.int32, -2), lasts, distance)
             joins = _joins(with_tile(lasts, nl.bitwise_xor, before, nl.int32), self.op)

@@ -25,7 +25,7 @@ class Equal(Stackable):
     name = "equal"
 
     def run(self, left: Array, right: Array) -> Array:
-        return launchers("indexing.ties").equal(left, right)
+        return launchers("indexing.run").equal(left, right)
 
     def results(self, left: Array, right: Array) -> Spec:
         return Spec(left.shape, "float32")
@@ -48,7 +48,7 @@ class Weigh(Stackable):
     saved = ("weights",)
 
     def run(self, values: Array, weights: Array, dtype: str) -> Array:
-        return launchers("indexing.ties").weigh(values, weights, dtype)
+        return launchers("indexing.run").weigh(values, weights, dtype)
 
     def results(self, values: Array, weights: Array, dtype: str) -> Spec:
         return Spec(values.shape, dtype)

@@ -1,4 +1,4 @@
-"""Launch the scatter and gather kernels on checked arrays, which may be empty.
+"""Launch the scatter, gather and elementwise kernels on checked arrays, which may be empty.
 
 `table` is (R, width), `rows` is int32 of shape (K,), and `values` is (K, width). Float values may
 have another float dtype than their table. `"set"` and `gather` take any dtype of 1, 2 or 4 bytes.
@@ -25,10 +25,10 @@ from nki_samples._host.arrays import (
 from nki_samples._kernels import elementwise
 from nki_samples._kernels.indexing import read_rows, update_copy, update_rows
 from nki_samples._kernels.rows import MOST_COLUMNS
-from nki_samples._kernels.rules import size_problem
 from nki_samples._kernels.scatter.sums import sums_pay_off
 from nki_samples._kernels.shorthands import PSUM_COLUMNS
 from nki_samples._operators.cache import cached
+from nki_samples._operators.shapes import check_size
 from nki_samples._runtime.backend import backend
 from nki_samples._runtime.launch import launch, launch_in_place
 from nki_samples._runtime.nki import nl
@@ -36,9 +36,10 @@ from nki_samples._runtime.nki import nl
 _FLOATS = ("float32", "bfloat16", "float16")
 # What every stack passes to a kernel as it is.
 _PASSED = (*_FLOATS, "float8_e5m2", "int32", "uint32", "int16", "uint16", "int8", "uint8")
-# By operator, the lanes that keep a kernel busy. More than one step of them must be linked to add.
+# By operator, the lanes that keep both cores busy. Adding more than 128 would mean linking steps.
 _ENOUGH_LANES = {"add": 128, "set": 512, "max": 2048, "min": 2048}
 _NARROWEST_PIECE = 512
+_TERMS = "the gradient's float32 terms"
 
 
 def scatter(table: Any, rows: Any, values: Any, op: str, unique: bool) -> Any:
@@ -99,18 +100,13 @@ def scale(values: Any, factor: float, dtype: str | None = None) -> Any:
 
 
 def equal(left: Any, right: Any) -> Any:
-    _check_terms(left)
+    check_size(_TERMS, left.shape, 4)
     return _elementwise(elementwise.equal, "float32", [left, right])
 
 
 def weigh(values: Any, weights: Any, dtype: str) -> Any:
-    _check_terms(values)
+    check_size(_TERMS, values.shape, 4)
     return _elementwise(elementwise.weigh, dtype, [values, weights])
-
-
-def _check_terms(array: Any) -> None:
-    if problem := size_problem("the gradient's float32 terms", tuple(array.shape), 4):
-        raise ValueError(problem)
 
 
 def _elementwise(kernel: Any, dtype: str, arrays: list[Any], *constants: float) -> Any:

@@ -14,7 +14,7 @@ from nki_samples._kernels.sample.bags import ONE_ROW, dot_rows, reduce_rows
 from nki_samples._kernels.sample.weighted import CHANNELS, MOST_WINDOWS, step_instructions
 from nki_samples._operators.indexing.run import scatter
 from nki_samples._operators.sample.bounds import bag_sizes, holders, running_totals
-from nki_samples._operators.sample.run import cuts, joined, most_lanes
+from nki_samples._operators.sample.launches import even_slices, joined, most_lanes
 from nki_samples._runtime.launch import launch
 from nki_samples._runtime.nki import nl
 
@@ -73,5 +73,8 @@ def _launch(kernel: Any, table: Any, rows: Any, others: Any, *constants: Any) ->
     """`others` has a row for each of `rows`."""
     table, rows = contiguous(table), rows.clip(0, table.shape[0] - 1)
     lanes = most_lanes(step_instructions(rows.shape[1], ONE_ROW, table.shape[1]))
-    parts = [(contiguous(rows[cut]), contiguous(others[cut])) for cut in cuts(rows.shape[0], lanes)]
-    return joined([launch(kernel, table, *part, *constants) for part in parts])
+    results = []
+    for part in even_slices(rows.shape[0], lanes):
+        arrays = contiguous(rows[part]), contiguous(others[part])
+        results.append(launch(kernel, table, *arrays, *constants))
+    return joined(results)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from nki_samples._host.arrays import contiguous, namespace
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.intervals import even_limit
 from nki_samples._kernels.rules import ceil_div
 from nki_samples._kernels.sample.transpose import transpose, transpose_instructions
 from nki_samples._operators import costs
+from nki_samples._operators.sample.launches import even_slices, joined
 from nki_samples._operators.sample.sampling import Sampling
 from nki_samples._runtime.launch import launch
 
@@ -64,11 +64,11 @@ def transposed(matrices: Any) -> Any:
     launches = ceil_div(count * transpose_instructions(rows, columns), costs.MAX_INSTRUCTIONS)
     if launches == 1:
         return launch(transpose, matrices)
-    axis, turned = (0, 0) if count > 1 else (1, 2) if rows > columns else (2, 1)
-    length = matrices.shape[axis]
-    size = even_limit(length, max(1, length // launches))
-    pieces = [
-        transposed(contiguous(matrices[(*[slice(None)] * axis, slice(start, start + size))]))
-        for start in range(0, length, size)
-    ]
-    return namespace(matrices).concat(pieces, axis=turned)
+    if count > 1:
+        parts = even_slices(count, count // launches)
+        return joined([transposed(contiguous(matrices[part])) for part in parts])
+    if rows > columns:
+        parts = even_slices(rows, rows // launches)
+        return joined([transposed(contiguous(matrices[:, part])) for part in parts], axis=2)
+    parts = even_slices(columns, columns // launches)
+    return joined([transposed(contiguous(matrices[:, :, part])) for part in parts], axis=1)
