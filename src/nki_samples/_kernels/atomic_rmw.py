@@ -6,7 +6,10 @@ writes a *step*: one lane of each strip. Every call goes the same way:
 1. `mask_inactive` turns a sentinel's row into -1.
 2. A DMA must not write a row twice. So one lane of each row takes the total of them all, which also
    rounds the row only once, and the others get -1 too. `scatter/` has the ways to do that.
-3. `write_rows` writes with a DMA under `oob_mode.skip`, which passes over row -1.
+3. `write_rows` writes with a DMA under `oob_mode.skip`, which passes over row -1. Only
+   `add_through_sums` has a DMA of its own, which adds.
+
+Read `add_few` first: it is what a default call of a few hundred lanes runs.
 """
 
 from nki_samples._kernels.chip import PARTITIONS, core_index, is_float
@@ -17,9 +20,9 @@ from nki_samples._kernels.cores import (
     wait_for_other_core,
 )
 from nki_samples._kernels.intervals import Interval, even_limit, intervals
+from nki_samples._kernels.lookup import check_extent, check_lookup, lanes_shape
 from nki_samples._kernels.rows import MOST_COLUMNS, as_matrix, mask_inactive, pick_rows
 from nki_samples._kernels.rules import ceil_div
-from nki_samples._kernels.scatter.checks import check_extent, check_lookup, lanes_shape
 from nki_samples._kernels.scatter.combine import combined
 from nki_samples._kernels.scatter.links import LinkedSums, are_few, link
 from nki_samples._kernels.scatter.rules import op_problem
@@ -29,6 +32,8 @@ from nki_samples._kernels.scatter.walk import Walk
 from nki_samples._kernels.shorthands import with_scalar
 from nki_samples._kernels.strips import Section, Strips, load_indices, load_strips, used_partitions
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
+
+UNIQUE_ELEMENTS = 4608  # that a partition reads at once, which delays the writes before
 
 
 @nki.jit
@@ -165,7 +170,7 @@ def update_in_order(
     count, width = values.shape
     cores = scattering_cores(out)
     # For the last lane to win, the steps must come in the lanes' order: so one at a time.
-    most_steps = max(1, min(8, 4608 // width)) if unique else 1
+    most_steps = max(1, min(8, UNIQUE_ELEMENTS // width)) if unique else 1
     steps = even_limit(ceil_div(count, cores * PARTITIONS), most_steps)
     each = steps * PARTITIONS
     for turn in intervals(0, count, cores * each):
@@ -173,7 +178,7 @@ def update_in_order(
         strips = Strips(first, min(each, turn.stop - first), steps)
         rows = load_indices(indices, strips)
         mask_inactive(rows, table.shape[0])
-        if not unique:
+        if not unique:  # A lane yields to any later one of this turn, on either core.
             _, rows = link(rows, indices, Strips(first, turn.stop - first, 1))
             if turn.start > 0:  # The other core may still be setting the same rows.
                 wait_for_other_core(out, cores)

@@ -6,6 +6,7 @@ so leaves the fill value that the tile held before.
 
 from nki_samples._kernels.chip import PARTITIONS, is_float, itemsize
 from nki_samples._kernels.cores import rows_to_a_word
+from nki_samples._kernels.lookup import check_extent, check_lookup, lanes_shape
 from nki_samples._kernels.rows import (
     GATHER_BYTES,
     GatherOrder,
@@ -14,7 +15,6 @@ from nki_samples._kernels.rows import (
     mask_inactive,
     pick_rows,
 )
-from nki_samples._kernels.scatter.checks import check_extent, check_lookup, lanes_shape
 from nki_samples._kernels.shorthands import counting, filled_tile
 from nki_samples._kernels.strips import load_indices, own_strips, sections, store_strips
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl

@@ -191,6 +191,15 @@ def test_the_mask_in_the_named_file_is_what_stops_a_sentinel(monkeypatch, rows, 
     assert max(step.indices.max() for step in steps if step.writes[0].rows) > rows + 200
 
 
+@pytest.mark.emulator
+@each(PATHS)
+def test_the_named_file_writes_the_lanes(rows, lanes, op):
+    steps = instructions(*random_update((rows, 4), lanes), op)
+    scatters = [step for step in steps if step.indices is not None and step.writes[0].rows]
+    own = [step for step in scatters if step.file.endswith("atomic_rmw.py")]
+    assert sum(len(step.indices) for step in own) >= lanes
+
+
 @each(PATHS)
 def test_inactive_lanes_touch_nothing(rows, lanes, op):
     table = np.ones((rows, 2), np.float32)

@@ -111,15 +111,14 @@ def tap_gradients(
         masks = ones_where(weights, nl.not_equal, 0)
         tap_strips = Strips(strips.first * taps, strips.count * taps, strips.steps * taps)
         for section in sections(strips, max(1, 2 * TERMS // (taps * channels)), channels, CHANNELS):
-            tap_section = Section(
-                section.step * taps, section.steps * taps, section.left, section.width
-            )
+            first, count = section.step * taps, section.steps * taps
             own = load_strips(grads, strips, section)
             repeated = for_each_tap(own, 0, section.steps, taps, section.width)
-            factors = for_each_channel(weights, tap_section.step, tap_section.steps, section.width)
+            factors = for_each_channel(weights, first, count, section.width)
             terms = with_tile(factors, nl.multiply, repeated, nl.float32)
             clear_inactive(terms, masks, section.step)
-            store_strips(by_tap, tap_strips, terms, tap_section)
+            of_taps = Section(first, count, section.left, section.width)
+            store_strips(by_tap, tap_strips, terms, of_taps)
     return rows, values
 
 

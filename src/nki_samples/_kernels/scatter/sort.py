@@ -153,13 +153,8 @@ def _levels(
 
 def _negate(keys: Tensor, numbers: Tensor, bit: int) -> None:
     """Negate the keys whose number has that bit."""
-    words = keys.view(nl.int32)
-    if 1 << bit > keys.shape[1]:  # then it is the same along a partition
-        signs = with_scalar(numbers[:, 0:1], nl.right_shift, bit, nl.int32, nl.left_shift, 31)
-        nisa.tensor_scalar(dst=words, data=words, op0=nl.bitwise_xor, operand0=signs)
-    else:
-        signs = with_scalar(numbers, nl.right_shift, bit, nl.int32, nl.left_shift, 31)
-        apply_in_place(words, nl.bitwise_xor, signs)
+    signs = with_scalar(numbers, nl.right_shift, bit, nl.int32, nl.left_shift, 31)
+    apply_in_place(keys.view(nl.int32), nl.bitwise_xor, signs)
 
 
 def _within(tiles: list[Tensor], distance: int) -> list[Tensor]:
@@ -207,7 +202,8 @@ def _swapped(tile: Tensor, distance: int) -> Tensor:
 
 
 def _partner(partition: int, distance: int) -> int:
-    return partition + (-distance if partition // distance % 2 == 1 else distance)
+    is_later = partition // distance % 2 == 1
+    return partition - distance if is_later else partition + distance
 
 
 def _wait(lines: list[Tensor], cores: int) -> None:
