@@ -163,13 +163,6 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if type(results) is tuple else (results,)
 
 
-def saved_results(saves: Collection[str], results: Sequence[Array]) -> list[Array | None]:
-    """Those of `results` that `Operator.saves` asks for, and None for the others."""
-    if "results" not in saves:
-        return [None] * len(results)
-    return [None, *results[1:]] if len(results) > 1 else list(results)
-
-
 def fold(array: Array, size: int, axis: int = 0) -> Array:
     """An array of `Operator.vmap`, with the calls in order along one of its own axes."""
     shape = list(array.shape[1:])

@@ -20,6 +20,7 @@ from nki_samples._operators.indexing.rows import GATHER, SCATTER, SCATTER_IN_PLA
 
 
 def read(table: Any, layout: Layout, rows: Any, fill_value: float) -> Any:
+    """The values that `rows` name, and `fill_value` for an inactive lane."""
     matrix = layout.table(table)
     if table.dtype.itemsize < 8:
         picked = apply(GATHER, matrix, rows, float(fill_value))
@@ -85,7 +86,7 @@ def _viewed(matrix: Any, dtype: str) -> Any:
         matrix = _without_derivative(matrix)
     height, width = matrix.shape
     columns = 2 * width if dtype == "int32" else width // 2
-    if 0 in (height, width):  # torch refuses the strides of some empty views,
+    if 0 in (height, width):  # torch refuses the strides of some empty views.
         return full(matrix, (height, columns), 0, dtype)
     if is_jax(matrix) and dtype == "complex64":  # Its view computes, which spoils an infinity.
         import jax
@@ -93,7 +94,7 @@ def _viewed(matrix: Any, dtype: str) -> Any:
         parts = matrix.view("float32")
         return jax.lax.complex(parts[:, ::2], parts[:, 1::2])
     flat = matrix.reshape(height * width)
-    flat = copy(flat) if height * width == 1 else flat  # and of one element, which may have any
+    flat = copy(flat) if height * width == 1 else flat  # One element may have any stride.
     return flat.view(dtype_for(matrix, dtype)).reshape(height, columns)
 
 

@@ -24,8 +24,9 @@ class _Pool(Stackable):
 
     def _indices(self, apply: Apply, call: Call) -> Array:
         """Where the framework did not call `recording` at first, it is called now."""
-        results = apply(self.recording, *call.replaced()) if self.recording else call.results
-        return results[1]
+        if self.recording:
+            return apply(self.recording, *call.arguments.values())[1]
+        return call.results[1]
 
 
 class MaxPoolWithIndices(_Pool):

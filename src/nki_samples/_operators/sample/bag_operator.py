@@ -44,7 +44,7 @@ class EmbeddingBag(Operator):
         if "table" in call.needs:
             if call.op == "max":
                 picked = apply(GATHER, grad, bags, 0.0)
-                terms = apply(WEIGH, picked, _winners(apply, call, bags), dtype_name(grad))
+                terms = apply(WEIGH, picked, _first_maxima(apply, call, bags), dtype_name(grad))
             else:
                 terms = _weighted_rows(apply, grad, bags, call.weights)
             grads["table"] = sum_rows(apply, call.table, rows, terms, call.by_frequency)
@@ -58,7 +58,7 @@ class EmbeddingBag(Operator):
             return super().tangent(apply, call, tangents)
         bags = _lane_bags(call)
         picked = apply(GATHER, tangents["table"], call.rows.flatten(), 0.0)
-        terms = apply(WEIGH, picked, _winners(apply, call, bags), call.dtype)
+        terms = apply(WEIGH, picked, _first_maxima(apply, call, bags), call.dtype)
         return sum_rows(apply, self.results(*call.arguments.values()), bags, terms)
 
     def batch(self, apply: Apply, size: int, call: Call) -> Array:
@@ -117,7 +117,7 @@ def _weighted_rows(
     return apply(EMBEDDING_BAG, table, rows[:, None], weights, bounds, "add", False, dtype)
 
 
-def _winners(apply: Apply, call: Call, bags: Array) -> Array:
+def _first_maxima(apply: Apply, call: Call, bags: Array) -> Array:
     """For each element of each lane, 1 if it is the first in its bag to equal the maximum."""
     maxima = apply(EMBEDDING_BAG, *call.arguments.values())
     picked = apply(GATHER, call.table, call.rows.flatten(), 0.0)
