@@ -1,7 +1,7 @@
 """What both the scatter and the gather kernels assert of their arguments."""
 
 from nki_samples._kernels.chip import is_float, itemsize
-from nki_samples._kernels.rules import empty_axis_problem, size_problem
+from nki_samples._kernels.rules import size_problem
 from nki_samples._runtime.nki import Tensor, nl
 
 
@@ -22,8 +22,7 @@ def check_lookup(name: str, table: Tensor, indices_name: str, indices: Tensor) -
 
 
 def check_extent(name: str, shape: tuple[int, ...], dtype: str) -> None:
-    problem = empty_axis_problem(name, shape)
-    assert problem == "", problem
+    assert 0 not in shape, f"{name} must have no empty axis, got shape {shape}"
     problem = size_problem(name, shape, itemsize(dtype))
     assert problem == "", problem
 
