@@ -5,13 +5,14 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from nki_samples._host.chip import OVERRIDE
 from nki_samples._operators import costs
 from nki_samples._operators.resample import modes, run, tensor
 from nki_samples._operators.resample.band import lengths
-from nki_samples._operators.resample.tensor_blocks import FlatAxis
-from nki_samples._runtime.backend import core_count
+from nki_samples._operators.resample.tensor_panels import taps_of
+from nki_samples._runtime.backend import CORE_COUNT, core_count
 from nki_samples.emulator import profile
-from tests.support import assert_close, random_array
+from tests.support import FLOATS, assert_close, random_array
 
 
 def by_products(x, bands):
@@ -24,12 +25,13 @@ def dense(band):
     return band.weights(np.arange(band.output_length), np.arange(band.source_length)[:, None])
 
 
-def test_a_flat_axis_is_the_kronecker_product_and_knows_its_reach():
+def test_axes_taken_as_one_have_the_kronecker_product_as_their_band():
     bands = modes.nearest(9, 4).transposed, modes.cubic(7, 11), modes.identity(3)
-    axis, expected = FlatAxis(bands), np.kron(np.kron(*map(dense, bands[:2])), np.eye(3))
-    assert np.array_equal(axis.weights(np.arange(axis.sources), np.arange(axis.outputs)), expected)
-    sources, outputs = np.nonzero(expected)
-    assert (axis.starts[outputs] <= sources).all() and (sources < axis.stops[outputs]).all()
+    taps, expected = taps_of(bands), np.kron(np.kron(*map(dense, bands[:2])), np.eye(3))
+    actual = np.zeros((taps.source_length, taps.output_length))
+    actual[taps.sources, taps.outputs] = taps.weights
+    assert np.array_equal(actual, expected)
+    assert set(taps.outputs) == set(range(taps.output_length))
 
 
 @pytest.mark.parametrize(
@@ -64,3 +66,32 @@ def test_tiles_of_windows_that_barely_overlap_read_few_rows_twice():
     bands = modes.adaptive(97, 6), modes.adaptive(97, 6), modes.identity(2048)
     report = profile(by_products, values=False)(np.empty((1, 97, 97, 2048), "bfloat16"), bands)
     assert report.hbm_bytes < 1.15 * 2 * sum(lengths(bands))
+
+
+def modelled(monkeypatch, cores, planes, bands, dtype):
+    """The report of a call on trn2, and its time over the roofline."""
+    monkeypatch.setenv(OVERRIDE, "trn2")
+    monkeypatch.setenv(CORE_COUNT, str(cores))
+    x = np.broadcast_to(np.zeros((), dtype), (planes, lengths(bands)[0]))
+    launches = run.plan(planes, bands, dtype, True)
+    report = profile(lambda: run.launch_all(x, launches), values=False)()
+    moved = planes * sum(lengths(bands)) * x.itemsize
+    return report, report.time_ns * cores * costs.ROOFLINE_BYTES_PER_NS / moved
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_few_small_planes_enlarge_near_the_roofline(monkeypatch, dtype, cores):
+    _, ratio = modelled(monkeypatch, cores, 23, (modes.linear(72, 576),) * 2, dtype)
+    assert ratio <= 2.6
+
+
+@pytest.mark.slow
+@pytest.mark.emulator
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_gradient_of_a_large_volume_is_quick_in_few_instructions(monkeypatch, dtype):
+    bands = tuple(modes.linear(length, 2 * length).transposed for length in (124, 124, 80))
+    report, ratio = modelled(monkeypatch, 1, 18, bands, dtype)
+    assert ratio <= 1.4
+    assert report.instructions <= costs.MAX_INSTRUCTIONS

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -145,6 +146,23 @@ def test_roundings_do_not_add_up_on_flat_pictures(eager_products, dtype):
     x = np.broadcast_to(np.linspace(1, 2, 129)[:, None, None], (1, 129, 23, 140)).astype(dtype)
     result = finite("interpolate", x, size=(9, 201), mode="bicubic", antialias=True)
     assert_close(result, np.broadcast_to(x[..., :1, :1], result.shape))
+
+
+def test_float16_is_rounded_once(eager_products):
+    """Neither its weights nor its half-made sums may add a rounding."""
+    x, kwargs = random_array((1, 3, 150, 140), "float16"), {"size": (201, 530), "mode": "bicubic"}
+    result, exact = finite("interpolate", x, **kwargs), reference("interpolate", x, **kwargs)
+    assert (np.abs(result - exact) <= np.spacing(np.abs(result)) / 2 + 1e-4).all()
+
+
+@pytest.mark.parametrize(
+    "kwargs", [{"size": (101, 67), **BILINEAR}, {"size": 11, "mode": "bilinear", "antialias": True}]
+)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_products_keep_the_largest_number_finite(eager_products, dtype, kwargs):
+    x = np.full((1, 7, 137, 153), ml_dtypes.finfo(dtype).max, dtype)
+    result = finite("interpolate", x, **kwargs)
+    assert_close(result, np.full(result.shape, float(x.flat[0])))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "uint8"])

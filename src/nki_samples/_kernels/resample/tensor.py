@@ -2,42 +2,60 @@
 
 The data is a matrix, and the result is `row_band @ data @ column_band.T`. With the data as its
 stationary operand, `nc_matmul` resizes the axis that lies in the partitions, and transposes. So one
-product resizes the rows and puts the columns in the partitions, and a second resizes the columns
-and turns them back. Zero weights are multiplied too, so a NaN spreads.
+product resizes the rows and *turns* the columns into the partitions, and a second resizes the
+columns and turns them back. Zero weights are multiplied too, so a NaN spreads.
 
-The result is made a *tile* of rows at a time, and each tile a *strip* of columns at a time.
-`tensor_products.py` has the products themselves, and defines chunks, lines and blocks.
+Either axis is cut into *panels* of up to 1,024 outputs, which a tile of PSUM holds. A panel's
+sources come in *chunks* of up to 128, one in each partition. A *product* multiplies one chunk by
+its weights for the outputs that it reaches. A *line* is up to 128 places on the other axis, which
+become the partitions of the result.
 """
 
 from dataclasses import dataclass
 
-from nki_samples._kernels.chip import PARTITIONS, core_count, core_index, is_trn2
-from nki_samples._kernels.resample.tensor_products import VECTOR, Destination, multiply
+from nki_samples._kernels.chip import PARTITIONS, core_index, is_trn2
+from nki_samples._kernels.intervals import intervals
+from nki_samples._kernels.rules import ceil_div
+from nki_samples._kernels.shorthands import PSUM_COLUMNS, psum_tile, sbuf_tile
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
+
+TRANSPOSE = -1  # in place of a product's weights, where they are the identity
+VECTOR, SCALAR = 0, 1
+SCALAR_TIME = 0.8  # for a copy that takes the Vector engine 1
 
 
 @dataclass
-class Job(nl.NKIObject):
+class Resizing(nl.NKIObject):
+    """What all the steps of a launch share."""
+
     src: Tensor
     dst: Tensor
-    weights: Tensor  # in SBUF
-    dtype: str  # of the data in both products
-    chunk: int  # columns
-    groups: int  # Interleaved channels are resized in groups, as if each group were a plane.
-    group: int  # channels
+    dtype: str  # of the data in the first product
+    terms: int
+    groups: int
+    store_depth: int
+    first_column: int  # that this core reads
     busy: list  # how long Vector and Scalar have been set to copy
 
 
 @dataclass
-class Part(nl.NKIObject):
-    """A tile, whose sources are rows, or a strip, whose sources are chunks of columns."""
-
+class Panel(nl.NKIObject):
     source: int
     sources: int
     output: int
     outputs: int
-    blocks: tuple
-    overlap: int = 0  # rows that a tile's chunks share
+    products: tuple  # each a chunk, its first output, how many, and their first column of weights
+    weights: Tensor
+
+
+@dataclass
+class Line(nl.NKIObject):
+    """In each of a panel's chunks, `count` columns that lie `step` apart."""
+
+    chunks: list  # each a tile of SBUF, and the column at which the chunk starts
+    first: int
+    step: int
+    count: int
 
 
 @nki.jit
@@ -45,185 +63,199 @@ def tensor_resample_kernel(
     src: Tensor,
     table: Tensor,
     shape: tuple[int, int],
-    chunking: tuple[int, int, int],
-    channels: tuple[int, int],
-    storing: tuple[int, int],
-    steps: tuple[int, int],
-    seam: int,
-    tiles: tuple,
-    strips: tuple,
-    blocks: tuple,
+    row_axis: tuple,
+    column_axis: tuple,
+    terms: int,
+    groups: int,
+    load_width: int,
+    store_depth: int,
 ) -> Tensor:
     """Resize the matrix `src` to `shape`, with the weights in `table`.
 
-    The arguments after `src` are a `Plan`, which `_operators/resample/tensor_plan.py` describes.
+    The half-made sums are kept in one or two `terms`. Interleaved channels are resized in `groups`
+    that share their weights: each is every `groups`th column, and `column_axis` describes one. A
+    load takes `load_width` columns of each group, and a store `store_depth` rows a partition.
     """
-    chunk, chunk_step, chunks_per_load = chunking
-    groups, group = channels
-    rows_per_partition, stores_at_once = storing
     dst = nl.ndarray(shape, dtype=src.dtype, buffer=nl.shared_hbm)
-    weights = nl.ndarray(table.shape, dtype=table.dtype, buffer=nl.sbuf)
+    weights = sbuf_tile(table.shape, table.dtype)
     nisa.dma_copy(dst=weights, src=table)
-    # The engine takes no integers, and float16 has too little range for half-made sums.
-    dtype = nl.bfloat16 if src.dtype == nl.bfloat16 else table.dtype
-    job = Job(src, dst, weights, dtype, chunk, groups, group, [0, 0])
-    last_column = src.shape[1] // groups - chunk
+    column_panels = list_panels(column_axis, weights)
+    first, last = column_panels[0], column_panels[-1]
+    # The engine takes no integers, and float32 only with float32.
+    dtype = table.dtype if src.dtype == nl.uint8 or table.dtype == nl.float32 else src.dtype
+    resizing = Resizing(src, dst, dtype, terms, groups, store_depth, first.source, [0.0, 0.0])
 
     waiting: list = []
-    for share in list_work(steps, seam, tiles, strips, blocks):
-        tile, its_strips = share
-        first, last = its_strips[0], its_strips[-1]
-        turned: list = []  # the chunks of columns from `first.source` on, their rows resized
-        for strip in its_strips:
-            needed = strip.source + strip.sources - first.source
-            while len(turned) < needed:
-                start = first.source + len(turned)
-                columns = []
-                for index in range(start, min(start + chunks_per_load, last.source + last.sources)):
-                    columns.append(min(index * chunk_step, last_column))
-                turned.extend(resize_rows(job, tile, columns))
-            # Earlier strips waited until now, so that there is work while these rows leave PSUM.
-            if len(waiting) >= stores_at_once:
-                resize_columns(job, waiting)
-                waiting = []
-            read = turned[needed - strip.sources : needed]
-            waiting.extend(list_stores(job, tile, strip, read, rows_per_partition))
-    resize_columns(job, waiting)
+    for rows in list_panels(row_axis, weights):
+        turned: list = []  # for each group, its chunks of columns so far, their rows resized
+        for _ in range(groups):
+            turned.append([])
+        loaded = first.source
+        for columns in column_panels:
+            while loaded < columns.source + columns.sources:
+                width = min(load_width, last.source + last.sources - loaded)
+                resize_rows(resizing, rows, loaded, width, turned)
+                loaded += width
+            # The panel before waited until now, so that there is work while these rows leave PSUM.
+            if len(waiting) > 0:
+                resize_columns(resizing, waiting[0], waiting[1], waiting[2])
+            waiting = [rows, columns, turned]
+    resize_columns(resizing, waiting[0], waiting[1], waiting[2])
     return dst
 
 
-def list_work(steps: tuple, seam: int, tiles: tuple, strips: tuple, blocks: tuple) -> list[tuple]:
-    """This core's tiles, each with the strips of it that the core makes."""
-    every_tile, every_strip = [], []
-    source_step, output_step = steps
-    for stack in range(tiles[-1][1]):
-        for entry in tiles:
-            first, stop, source, sources, output, outputs, kind, shared = entry
-            if first <= stack < stop:
-                source, output = source + stack * source_step, output + stack * output_step
-                every_tile.append(Part(source, sources, output, outputs, blocks[kind], shared))
-    for entry in strips:
-        source, sources, output, outputs, kind = entry
-        every_strip.append(Part(source, sources, output, outputs, blocks[kind]))
-
-    across, start, stop = len(strips), 0, len(every_tile) * len(strips)
-    if core_count() > 1:
-        start, stop = (0, seam) if core_index() == 0 else (seam, stop)
-    work = []
-    for index in range(start // across, (stop + across - 1) // across):
-        mine = every_strip[max(0, start - index * across) : min(across, stop - index * across)]
-        work.append((every_tile[index], mine))
-    return work
+def list_panels(axis: tuple, weights: Tensor) -> list[Panel]:
+    """This core's panels of an axis, which is a `Cut` of `_operators/resample/tensor_panels.py`."""
+    stretches, kinds, first_weight, seam = axis
+    own_weights = weights[:, first_weight:]
+    panels = []
+    source_origin, output_origin = 0, 0
+    for stretch in stretches:
+        repeats, source_length, output_length, places = stretch
+        for _ in range(repeats):
+            for place in places:
+                source, sources, output, outputs, kind = place
+                source, output = source_origin + source, output_origin + output
+                owner = 0 if output < seam else 1
+                if seam == 0 or owner == core_index():
+                    panels.append(Panel(source, sources, output, outputs, kinds[kind], own_weights))
+            source_origin += source_length
+            output_origin += output_length
+    return panels
 
 
-def resize_rows(job: Job, tile: Part, columns: list[int]) -> list[list[tuple]]:
-    """For the chunks that start at `columns`, each group's tile and where its rows begin."""
-    width = columns[-1] + job.chunk - columns[0]
-    chunks_of_rows = load(job, tile, columns[0] * job.groups, width * job.groups)
-    lines = []
-    for column in columns:
-        for group in range(job.groups):
-            start = group * width + column - columns[0]
-            line = []
-            for rows in chunks_of_rows:
-                line.append(rows[:, start : start + job.chunk])
-            lines.append(line)
-
-    targets, results = [], []  # two targets, for the two engines that copy
-    half = max(2, (len(lines) + 1) // 2)
-    for start in range(0, len(lines), half):
-        count = min(half, len(lines) - start)
-        turned = nl.ndarray((job.chunk, count * tile.outputs), dtype=job.dtype, buffer=nl.sbuf)
-        targets.append(Destination(turned, lines[start : start + count], tile.blocks, 1, 1))
-        for index in range(count):
-            results.append((turned, index * tile.outputs))
-    multiply(targets, job.weights, job.busy)
-
-    chunks = []
-    for start in range(0, len(results), job.groups):
-        chunks.append(results[start : start + job.groups])
-    return chunks
-
-
-def load(job: Job, tile: Part, column: int, columns: int) -> list[Tensor]:
-    """The tile's source rows, 128 to a chunk, in the dtype of the products."""
-    src, width = job.src, job.src.shape[1]
-    chunks = []
-    row, stop = tile.source, tile.source + tile.sources
-    while row + tile.overlap < stop:  # whole chunks, then the rest
-        partitions = min(PARTITIONS, stop - row)
-        step = partitions - tile.overlap
-        count = (stop - row - tile.overlap) // step
-        dtype = job.dtype
-        if dtype != src.dtype and row == tile.source and count > 1 and is_trn2():
-            # A DMA that widens takes twice as long, so the idle GpSimd engine casts two thirds.
-            count, dtype = (2 * count + 1) // 3, src.dtype
-        data = nl.ndarray((partitions, count, columns), dtype=dtype, buffer=nl.sbuf)
-        pattern = [[width, partitions], [step * width, count], [1, columns]]
-        nisa.dma_copy(dst=data, src=src.ap(pattern=pattern, offset=row * width + column))
-        for index in range(count):
-            ready = dtype == job.dtype and job.groups == 1
-            chunks.append(data[:, index, :] if ready else regroup(job, tile, data, index))
-        row += step * count
-    return chunks
-
-
-def regroup(job: Job, tile: Part, data: Tensor, index: int) -> Tensor:
-    """One chunk, cast, with its groups of channels one after another."""
-    partitions, count, columns = data.shape
-    pixel = job.groups * job.group
-    pattern = [[count * columns, partitions], [job.group, job.groups]]
-    pattern.extend([[pixel, columns // pixel], [1, job.group]])
-    loaded = data.ap(pattern=pattern, offset=index * columns)
-    chunk = nl.ndarray((partitions, columns), dtype=job.dtype, buffer=nl.sbuf)
-    # GpSimd has nothing else to do, but is too slow for 16-bit data that shrinks.
-    keeps_up = job.dtype == nl.float32 or 3 * tile.outputs >= 2 * tile.sources
-    if is_trn2() and (keeps_up or data.dtype != job.dtype):
-        nisa.tensor_copy(dst=chunk, src=loaded, engine=nisa.engine.gpsimd)
-    else:
-        nisa.tensor_copy(dst=chunk, src=loaded, engine=nisa.engine.vector)
-        job.busy[VECTOR] += columns // 4  # Within SBUF, it copies four times as fast.
-    return chunk
-
-
-def list_stores(job: Job, tile: Part, strip: Part, chunks: list, most_rows: int) -> list[tuple]:
-    """What each DMA of a strip stores, and where. Adjacent rows in a partition make long runs."""
-    width, columns = job.dst.shape[1], strip.outputs * job.groups
-    stores = []
-    row = 0
-    while row < tile.outputs:
-        left = tile.outputs - row
-        rows = min(most_rows, (left + PARTITIONS - 1) // PARTITIONS)
-        if left < rows * PARTITIONS and left % rows != 0:
-            rows -= 1  # Partitions must hold equally many, so the rest gets a store of its own.
-        partitions = min(PARTITIONS, left // rows)
+def resize_rows(resizing: Resizing, rows: Panel, column: int, width: int, turned: list) -> None:
+    """Load `width` columns of each group, resize their rows, and add their chunks to `turned`."""
+    groups = resizing.groups
+    chunks_of_rows = load_rows(resizing, rows, column * groups, width * groups)
+    for batch in chunk_batches(width, width):
+        start, size, count = batch
         lines = []
-        for start in range(row, row + rows):
-            for group in range(job.groups):
-                line = []
-                for chunk in chunks:
-                    turned, first = chunk[group]
-                    spaced = [[turned.shape[1], turned.shape[0]], [rows, partitions]]
-                    line.append(turned.ap(pattern=spaced, offset=first + start))
-                lines.append(line)
-        result = nl.ndarray((partitions, rows * columns), dtype=job.dst.dtype, buffer=nl.sbuf)
-        pattern = [[rows * width, partitions], [width, rows], [1, columns]]
-        offset = (tile.output + row) * width + strip.output * job.groups
-        target = Destination(result, lines, strip.blocks, job.groups, job.group)
-        stores.append((target, job.dst.ap(pattern=pattern, offset=offset)))
-        row += partitions * rows
-    return stores
+        for first in range(start, start + count * size, size):
+            for group in range(groups):
+                lines.append(Line(chunks_of_rows, first * groups + group, groups, size))
+        for some in intervals(0, len(lines), lines_at_once(rows.outputs)):
+            terms = keep_sums(resizing, multiply(lines[some.start : some.stop], rows))
+            for index in range(some.size):
+                for term in terms:
+                    turned[(some.start + index) % groups].append((term, index * rows.outputs))
 
 
-def resize_columns(job: Job, stores: list[tuple]) -> None:
-    """Make and store the results, two at a time."""
-    for start in range(0, len(stores), 2):
-        targets, places = [], []
-        for index in range(start, min(start + 2, len(stores))):
-            target, place = stores[index]
-            targets.append(target)
-            places.append(place)
-        multiply(targets, job.weights, job.busy)
-        for index in range(len(targets)):
-            target = targets[index]
-            nisa.dma_copy(dst=places[index], src=target.tile)
+def load_rows(resizing: Resizing, rows: Panel, column: int, columns: int) -> list[tuple]:
+    """The chunks of the panel's sources, `columns` wide, in the dtype of the first product."""
+    src, width = resizing.src, resizing.src.shape[1]
+    # A DMA that widens takes twice as long, so the idle GpSimd engine casts two thirds.
+    narrow = 0
+    if src.dtype != resizing.dtype and is_trn2():
+        narrow = (2 * ceil_div(rows.sources, PARTITIONS) + 1) // 3
+    chunks: list = []
+    for batch in chunk_batches(rows.sources, narrow if narrow > 0 else rows.sources):
+        start, partitions, count = batch
+        dtype = src.dtype if len(chunks) < narrow else resizing.dtype
+        data = sbuf_tile((partitions, count * columns), dtype)
+        pattern = [[width, partitions], [PARTITIONS * width, count], [1, columns]]
+        offset = (rows.source + start) * width + column
+        nisa.dma_copy(dst=data, src=src.ap(pattern=pattern, offset=offset))
+        for first in range(0, count * columns, columns):
+            if dtype == resizing.dtype:
+                chunks.append((data, first))
+            else:
+                cast = sbuf_tile((partitions, columns), resizing.dtype)
+                loaded = data[:, first : first + columns]
+                nisa.tensor_copy(dst=cast, src=loaded, engine=nisa.engine.gpsimd)
+                chunks.append((cast, 0))
+    return chunks
+
+
+def keep_sums(resizing: Resizing, sums: Tensor) -> list[Tensor]:
+    """Copy half-made sums to SBUF: whole, or as two bfloat16 terms that add up to them."""
+    partitions, elements = sums.shape[0], sums.shape[1] * sums.shape[2]
+    dtype = resizing.dtype if resizing.terms == 1 else nl.bfloat16
+    rounded = sbuf_tile((partitions, elements), dtype)
+    copy_out(rounded, sums, book_engine(resizing.busy, elements))
+    if resizing.terms == 1:
+        return [rounded]
+    remainder = sbuf_tile((partitions, elements), dtype)
+    nisa.tensor_tensor(dst=remainder, data1=sums, data2=rounded, op=nl.subtract)
+    resizing.busy[VECTOR] += elements
+    return [rounded, remainder]
+
+
+def resize_columns(resizing: Resizing, rows: Panel, columns: Panel, turned: list) -> None:
+    """Make and store the outputs of two panels. Adjacent rows in a partition make long runs."""
+    dst, groups = resizing.dst, resizing.groups
+    width, run = dst.shape[1], columns.outputs * groups
+    earlier = (columns.source - resizing.first_column) // PARTITIONS * resizing.terms
+    for batch in chunk_batches(rows.outputs, resizing.store_depth):
+        start, partitions, depth = batch
+        lines = []
+        for row in range(start, start + depth):
+            for chunks in turned:
+                lines.append(Line(chunks[earlier:], row, depth, partitions))
+        result = sbuf_tile((partitions, depth * run), dst.dtype)
+        # Writes to one tile wait for each other, so a second engine would gain nothing.
+        engine = book_engine(resizing.busy, depth * run)
+        spacing = 1 if groups > 1 else run  # The lines are either groups or rows.
+        for some in intervals(0, len(lines), lines_at_once(columns.outputs)):
+            pattern = [[depth * run, partitions], [spacing, some.size], [groups, columns.outputs]]
+            place = result.ap(pattern=pattern, offset=some.start * spacing)
+            copy_out(place, multiply(lines[some.start : some.stop], columns), engine)
+        pattern = [[depth * width, partitions], [width, depth], [1, run]]
+        offset = (rows.output + start) * width + columns.output * groups
+        nisa.dma_copy(dst=dst.ap(pattern=pattern, offset=offset), src=result)
+
+
+def multiply(lines: list[Line], panel: Panel) -> Tensor:
+    """The panel's outputs for each line, in PSUM."""
+    line = lines[0]
+    sums = psum_tile((line.count, len(lines), PSUM_COLUMNS // lines_at_once(panel.outputs)))
+    for index in range(len(lines)):
+        line = lines[index]
+        for product in panel.products:
+            chunk, output, outputs, column = product
+            tile, start = line.chunks[chunk]
+            pattern = [[tile.shape[1], tile.shape[0]], [line.step, line.count]]
+            data = tile.ap(pattern=pattern, offset=start + line.first)
+            place = sums[:, index, output : output + outputs]
+            if column == TRANSPOSE:
+                nisa.nc_transpose(dst=place, data=data, engine=nisa.engine.tensor)
+            else:
+                # Without `accumulate`, the first product to reach an output sets it and the later
+                # ones add to it. AWS's convolutions overlap their products in the same way.
+                weights = panel.weights[: tile.shape[0], column : column + outputs]
+                nisa.nc_matmul(dst=place, stationary=data, moving=weights)
+    return sums[:, :, : panel.outputs]
+
+
+def lines_at_once(outputs: int) -> int:
+    """How many share a tile of PSUM: a power of two, so that only a lone line crosses a bank."""
+    lines = 1
+    while 2 * lines * outputs <= PSUM_COLUMNS:
+        lines *= 2
+    return lines
+
+
+def chunk_batches(length: int, most: int) -> list[tuple[int, int, int]]:
+    """Whole chunks, up to `most` at a time, then the rest: each a start, a size and a count."""
+    whole, rest = divmod(length, PARTITIONS)
+    batches = []
+    for chunks in intervals(0, whole, most):
+        batches.append((chunks.start * PARTITIONS, PARTITIONS, chunks.size))
+    if rest > 0:
+        batches.append((whole * PARTITIONS, rest, 1))
+    return batches
+
+
+def book_engine(busy: list[float], elements: int) -> int:
+    """Leaving PSUM takes longer than multiplying, so it goes to the idler of Vector and Scalar."""
+    engine = VECTOR if busy[VECTOR] < busy[SCALAR] else SCALAR
+    busy[engine] += elements if engine == VECTOR else elements * SCALAR_TIME
+    return engine
+
+
+def copy_out(dst: Tensor, sums: Tensor, engine: int) -> None:
+    """A cast to uint8 rounds to the nearest level, and saturates."""
+    if engine == VECTOR:
+        nisa.tensor_copy(dst=dst, src=sums, engine=nisa.engine.vector)
+    else:
+        nisa.activation(dst=dst, op=nl.copy, data=sums)

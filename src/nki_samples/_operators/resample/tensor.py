@@ -1,131 +1,149 @@
-"""As which matrix a call would go to the Tensor engine, and about how long it would take there."""
+"""Lists the ways in which the Tensor engine could make a call, and takes the quickest."""
 
 import math
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
 
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.resample.tensor import tensor_resample_kernel
+from nki_samples._kernels.shorthands import PSUM_COLUMNS
 from nki_samples._operators import costs
+from nki_samples._operators.launches import IMPOSSIBLE, Timed
 from nki_samples._operators.resample import modes
 from nki_samples._operators.resample.band import Band, lengths
-from nki_samples._operators.resample.factors import Totals
-from nki_samples._operators.resample.stages import IMPOSSIBLE, KernelCall, Timed
-from nki_samples._operators.resample.tensor_plan import (
-    WEIGHT_DTYPES,
-    Matrix,
-    instructions,
-    layers,
-    plan,
-)
+from nki_samples._operators.resample.tensor_panels import Cut, DType, Stretch, Taps, taps_of
+from nki_samples._operators.resample.tensor_plan import Matrix, Plan
 
 Bands = tuple[Band, ...]
 
-# What one partition does in a nanosecond.
-_PRODUCT_COLUMNS = 2.4  # a quarter of that in float32
-_PSUM_ELEMENTS = 1.8
-# A narrower product takes as long as one of this width.
-_PRODUCT_WIDTH = 64
-# Engines never overlap perfectly, and the first load and the last store not at all.
-_SLACK, _RAMP_NS = 1.1, 8000
-# Too many products lose to any plan for Vector that is short enough to have few instructions.
-_LONGEST_VECTOR_NS = 500 * costs.MAX_INSTRUCTIONS
-
+# The sizes to try: of a panel of rows on its taller side, of a panel of columns, and of a load.
+_HEIGHTS = (128, 256, 384, 512, 768, 1024, 1536, 2048)
+_WIDTHS = (128, 256, 512, 1024)
+_LOAD_SIZES = (4096, 8192, 16_384)
+# Planes that are taller than a panel still fill more partitions if a few are cut as one.
+_FEW_PLANES = 4
+# The most groups of channels to try. More could put the partitions of a DMA 32 MiB apart.
+_GROUPS = (4, 8, 16, 32)
 # These bound the host's work. Beyond them, the weights would hardly ever fit SBUF.
-_LONGEST = 1 << 17
-_MOST_TAPS = 1 << 21
+_LONGEST, _MOST_TAPS = 1 << 17, 1 << 21
 
 
 def choose(planes: int, bands: Bands, dtype: str, cores: int) -> Timed:
     """The quickest launch, if there is any."""
-    for band in bands:
-        if max(lengths([band])) > _LONGEST or band.output_length * band.widest > _MOST_TAPS:
-            return IMPOSSIBLE
     if planes * max(lengths(bands)) >= 2**31:  # The compiler's offsets have 32 bits.
         return IMPOSSIBLE
     # Partial sums are rounded to bfloat16, which would show in a lone total whose terms cancel.
     if dtype == "bfloat16" and planes * lengths(bands)[1] < 16:
         return IMPOSSIBLE
     bands = tuple(modes.identity(b.source_length) if b.is_identity else b for b in bands)
-    matrices = [_as_matrix(planes, bands[:at], bands[at:]) for at in range(len(bands))]
-    matrices = list(map(_balanced, matrices)) if dtype == "bfloat16" else matrices
-    times = {matrix: _tensor_time(matrix, dtype, cores) for matrix in matrices}
-    for matrix in sorted(times, key=times.__getitem__):
-        if times[matrix] < math.inf and (planned := plan(matrix, dtype, cores)):
-            width = lengths(matrix.column_bands)[0] * matrix.groups
-            shape = planes * lengths(bands)[0] // width, width
-            ns = _SLACK * times[matrix] + _RAMP_NS + costs.LAUNCH_NS
-            if instructions(planned) > costs.MAX_INSTRUCTIONS * cores:
-                ns = max(ns, _LONGEST_VECTOR_NS)
-            return Timed(ns, [KernelCall(tensor_resample_kernel, shape, planned)])
-    return IMPOSSIBLE
+    best = IMPOSSIBLE
+    for split in range(len(bands)):
+        rows, columns = bands[:split], bands[split:]
+        height, new_height = (planes * length for length in lengths(rows))
+        matrix = Matrix(height, new_height, *lengths(columns), costs.ITEMSIZES[dtype], cores)
+        if matrix.least_ns() < best.ns:
+            plans = sorted(_plans(matrix, rows, columns, dtype), key=Plan.time_ns)
+            plan = next(filter(Plan.fits, plans), None)
+            if plan and plan.time_ns() < best.ns:
+                best = Timed(plan.time_ns(), [plan.call()])
+    return best
 
 
-def _as_matrix(planes: int, rows: Bands, columns: Bands) -> Matrix:
-    while rows and rows[0].is_identity:
-        planes, rows = planes * rows[0].source_length, rows[1:]
+def _plans(matrix: Matrix, rows: Bands, columns: Bands, dtype: str) -> Iterator[Plan]:
+    while rows and rows[0].is_identity:  # Such an axis only makes more planes.
+        rows = rows[1:]
+    groupings = _groupings(columns) if _is_short(rows) else {}
+    if not groupings:
+        return
+    plane = taps_of(rows)
+    for weights in _weight_dtypes(dtype, [plane, *groupings.values()]):
+        # Rows that are only copied leave no remainder.
+        terms = 2 if weights == "bfloat16" and not all(band.copies for band in rows) else 1
+        row_cuts = list(_row_cuts(matrix, plane, weights))
+        for groups, taps in groupings.items():
+            column_cuts = _column_cuts(taps, groups, weights, terms) if row_cuts else ()
+            for row_cut, column_cut, load_size in product(row_cuts, column_cuts, _LOAD_SIZES):
+                yield Plan(matrix, row_cut, column_cut, groups, load_size)
+
+
+def _is_short(bands: Bands) -> bool:
+    if max(lengths(bands)) > _LONGEST:
+        return False
+    return lengths(bands)[1] * math.prod(band.widest for band in bands) <= _MOST_TAPS
+
+
+def _groupings(columns: Bands) -> dict[int, Taps]:
+    """For some numbers of groups that interleaved channels divide into, the band of one group."""
+    ways = {1: columns}
     if len(columns) > 1 and columns[-1].is_identity:
-        # Interleaved channels multiply the weights, unless groups of them share one set. Many
-        # groups make loads wide and products narrow, so there are more only as groups grow large.
         channels = columns[-1].source_length
-        smallest = max(4, min(channels // 8, 16), min(channels // 16, 64))
-        sizes = range(smallest, min(channels // 2, PARTITIONS) + 1)
-        # Lone channels are slow to interleave, so they are a last resort.
-        for group in (*sizes, 1) if 24 < channels <= PARTITIONS else sizes:
-            if channels % group == 0:
-                columns = (*columns[:-1], modes.identity(group))
-                return Matrix(planes, rows, columns, channels // group, group)
-    return Matrix(planes, rows, columns)
+        for most in _GROUPS:
+            groups = max(count for count in range(1, most + 1) if channels % count == 0)
+            ways[groups] = (*columns[:-1], modes.identity(channels // groups))
+    return {groups: taps_of(bands) for groups, bands in ways.items() if _is_short(bands)}
 
 
-def _balanced(matrix: Matrix) -> Matrix:
-    """A large window's weights would underflow in float16, so the columns take on a factor."""
-    bands = matrix.row_bands
-    # Resizing must not overflow on the way, which such a factor could make it do.
-    if math.prod(band.widest for band in bands) <= 2048 or not all(b.is_flat for b in bands):
-        return matrix
-    rows, columns = (
-        (*matrix.row_bands, Totals(1, 1, 256)),
-        (*matrix.column_bands, Totals(1, 1, 1 / 256)),
-    )
-    return matrix._replace(row_bands=rows, column_bands=columns)
+def _weight_dtypes(dtype: str, axes: list[Taps]) -> list[DType]:
+    """A 16-bit product takes a quarter of the time of one in float32.
+
+    float16 weights have the bits that bfloat16 and uint8 need, but little range. Where they fall
+    short, each weight and each half-made sum is two bfloat16 terms, which hold 16 bits of it.
+    """
+    if dtype == "float32":
+        return [np.dtype("float32")]
+    if dtype == "float16":  # Two terms are quicker, but take more instructions.
+        return [np.dtype("bfloat16"), np.dtype("float32")]
+    peak = min(np.abs(taps.weights).max() for taps in axes)
+    return [np.dtype("float16" if peak >= 8 * np.finfo(np.float16).smallest_normal else "bfloat16")]
 
 
-def _tensor_time(matrix: Matrix, dtype: str, cores: int) -> float:
-    """The weights, then the longest of the DMAs, the products and the copies out of PSUM."""
-    planes, rows, columns, groups, _ = matrix
-    # The columns of weights in each product.
-    first, second = (lengths(bands)[1] * _chunks_read(bands) for bands in (rows, columns))
-    if max(first, second, *lengths(rows), *lengths(columns)) > _LONGEST:
-        return math.inf
-    height, new_height = (planes * length for length in lengths(rows))
-    width, new_width = lengths(columns)
-    first_lines, second_lines = groups * layers(width), groups * layers(new_height)
-    itemsize, weight_size = costs.ITEMSIZES[dtype], WEIGHT_DTYPES[dtype].itemsize
-
-    loaded: float = layers(height) * costs.run_ns(groups * width * itemsize)
-    # Neighbouring tiles share rows, as far as the windows overlap.
-    overlap = max(0, 1 - height / new_height / math.prod(band.widest for band in rows))
-    loaded *= 1 + overlap * (_span(rows) - 1) / 2048
-    loaded *= 1.5 if itemsize < weight_size else 1  # for the casts
-    stored = layers(new_height) * costs.run_ns(groups * new_width * itemsize, storing=True)
-    slowdown = 4 if weight_size == 4 else 1
-    multiplied = first_lines * max(planes * first, _PRODUCT_WIDTH * layers(height))
-    multiplied *= slowdown if rows else 1  # Planes alone are only transposed.
-    if all(band.is_identity for band in columns):  # And so are channels alone.
-        slowdown = 1
-    multiplied += second_lines * max(second, _PRODUCT_WIDTH * layers(width)) * slowdown
-    copied = first_lines * new_height + second_lines * new_width
-    work = loaded + stored, multiplied / _PRODUCT_COLUMNS, copied / _PSUM_ELEMENTS
-    return costs.run_ns((first + second) * weight_size) + max(work) / cores
+def _column_cuts(taps: Taps, groups: int, weights: DType, terms: int) -> Iterator[Cut]:
+    """Into about equal panels. Neighbours share their chunks, so no column is loaded twice."""
+    length = taps.output_length
+    grain = PARTITIONS if taps.is_identity() else costs.WORD_BYTES  # whole transposes, or words
+    # Narrow panels help only an axis that has few, or that many groups share.
+    widths = [w for w in _WIDTHS if length <= 32 * w or w * groups >= PSUM_COLUMNS]
+    for count in sorted({math.ceil(length / width) for width in widths}):
+        width = math.ceil(length / count / grain) * grain
+        panels = [range(start, min(start + width, length)) for start in range(0, length, width)]
+        cut = Cut([Stretch(taps, panels, repeats=1)], weights, terms, grain=PARTITIONS)
+        if not cut.too_large:
+            yield cut
 
 
-def _span(bands: Bands) -> int:
-    """From the first source of an output to its last, on axes taken as one."""
-    strides = [lengths(bands[axis + 1 :])[0] for axis in range(len(bands))]
-    return 1 + sum((band.widest - 1) * step for band, step in zip(bands, strides, strict=True))
+def _row_cuts(matrix: Matrix, plane: Taps, weights: DType) -> Iterator[Cut]:
+    """Each repeats a *stack* of planes, and ends with the planes that are left over."""
+    planes = matrix.height // plane.source_length
+    taller = max(plane.source_length, plane.output_length)
+    few = min(planes, _FEW_PLANES) if taller < _HEIGHTS[-1] else 1
+    # Two cores can meet only where a word ends.
+    word = costs.WORD_BYTES if matrix.cores > 1 else 1
+    grain = word // math.gcd(matrix.new_width * matrix.itemsize, word)
+    rows_of_a_core = math.ceil(planes * taller / matrix.cores)
+    for height in sorted({min(height, rows_of_a_core) for height in _HEIGHTS}):
+        fitting = min(height // taller, PSUM_COLUMNS // plane.output_length) // grain * grain
+        for stack in range(max(fitting, 1), max(fitting, few) + 1):
+            stretches = []
+            for count, repeats in ((stack, planes // stack), (planes % stack, 1)):
+                if count:
+                    taps = taps_of([modes.identity(count)]).times(plane)
+                    stretches.append(Stretch(taps, _row_panels(taps, height, grain), repeats))
+            cut = Cut(stretches, weights, terms=1, grain=1)
+            if not cut.too_large:
+                yield cut
 
 
-def _chunks_read(bands: Bands) -> float:
-    """About how many chunks one output reads, on axes taken as one."""
-    if len(bands) > 1 and lengths(bands[1:])[0] >= PARTITIONS:
-        return bands[0].widest * _chunks_read(bands[1:])
-    return min(1 + (_span(bands) - 1) / PARTITIONS, layers(lengths(bands)[0]))
+def _row_panels(taps: Taps, height: int, grain: int) -> Iterator[range]:
+    """Each is as large as `height` allows, and starts at a multiple of `grain`."""
+    reached = np.maximum.accumulate(taps.sources)
+    outputs = np.append(taps.outputs, taps.output_length)
+    start = 0
+    while start < taps.output_length:
+        source = taps.sources[outputs.searchsorted(start)]
+        out_of_reach = int(outputs[reached.searchsorted(source + height)])
+        stop = min(out_of_reach, start + min(height, PSUM_COLUMNS))
+        if stop < taps.output_length:
+            stop = max(stop // grain * grain, start + grain)
+        yield range(start, min(stop, taps.output_length))
+        start = stop
