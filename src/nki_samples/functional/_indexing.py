@@ -45,7 +45,7 @@ def scatter(
     indices, values, layout = _update(table, indices, values, op, mode, dim, batch_dims, False)
     unique = flag("unique_indices", unique_indices)
     rows = checked_rows("indices", indices, table, layout, mode)
-    result = _rows.updated(table, layout, rows, values, op, unique)
+    result = _rows.updated(table, layout, rows, values, op, unique=unique)
     return spoiled(result, indices, layout.lengths, mode)
 
 

@@ -41,6 +41,7 @@ def updated(
     rows: Any,
     values: Any,
     op: str,
+    *,
     unique: bool = False,
     include_self: bool = True,
 ) -> Any:
