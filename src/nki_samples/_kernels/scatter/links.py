@@ -9,7 +9,7 @@ marks of what is not finite, and then their bits in slices. Those of integers ar
 """
 
 from nki_samples._kernels.chip import PARTITIONS, is_float, itemsize
-from nki_samples._kernels.intervals import intervals
+from nki_samples._kernels.intervals import Interval, intervals
 from nki_samples._kernels.rules import ceil_div
 from nki_samples._kernels.scatter.combine import from_digits
 from nki_samples._kernels.shorthands import (
@@ -52,21 +52,23 @@ def link(rows: Tensor, indices: Tensor, strips: Strips, gaps: int = 1) -> tuple[
     distances = counting((PARTITIONS, reach), 0, across=1, down=-1)
     not_before = with_scalar(distances, nl.greater_equal, 0.0, nl.bfloat16)
     in_order = not_before.ap(pattern=[[reach, PARTITIONS], [1, reach], [0, steps]])
-    apart = _differences(rows, others, 0)
+    staged = psum_tile(rows.shape)  # An operand there makes the comparisons twice as fast.
+    nisa.tensor_copy(dst=staged.view(nl.int32), src=rows, engine=nisa.engine.vector)
+    apart = _differences(staged, others, 0)
     within = with_both(apart, nl.equal, 0.0, nl.multiply, in_order, nl.bfloat16)
     links = [within.reshape((PARTITIONS, reach, steps))]
     counts = _count_links(links[0])
     for gap in range(1, gaps):
-        onward = with_scalar(_differences(rows, others, gap), nl.equal, 0.0, nl.bfloat16)
+        onward = with_scalar(_differences(staged, others, gap), nl.equal, 0.0, nl.bfloat16)
         links.append(onward.reshape((PARTITIONS, reach, steps - gap)))
         apply_in_place(counts[:, 0 : steps - gap], nl.add, _count_links(links[gap]))
     return links, with_tile(rows, nl.bitwise_or, ones_where(counts, nl.greater, 1), nl.int32)
 
 
-def _differences(rows: Tensor, others: Tensor, gap: int) -> Tensor:
+def _differences(staged: Tensor, others: Tensor, gap: int) -> Tensor:
     """Zero for equal indices. Unlike a comparison, XOR does not round its operands to float32."""
     _, reach, steps = others.shape
-    own = rows.ap(pattern=[[steps, PARTITIONS], [0, reach], [1, steps - gap]])
+    own = staged.ap(pattern=[[steps, PARTITIONS], [0, reach], [1, steps - gap]], dtype=nl.int32)
     result = staged_tile((PARTITIONS, reach * (steps - gap)), nl.float32).view(nl.int32)
     nisa.tensor_tensor(dst=result, data1=others[:, :, gap:], data2=own, op=nl.bitwise_xor)
     return result
@@ -99,37 +101,57 @@ class LinkedSums(nl.NKIObject):
         self.width = values.shape[1] // links[0].shape[2]
         self.of_floats = is_float(values.dtype)
         if self.of_floats:
-            infinities = _linked_infinities(links, _infinity_marks(values))
+            self.marks = _infinity_marks(values)
             self.slices = _finite_slices(values)
-            above, below = infinities[:, 0 : values.shape[1]], infinities[:, values.shape[1] :]
-            self.infinite = with_tile(above, nl.subtract, below, nl.bfloat16)  # NaN if both
         else:
             self.slices = [with_scalar(values.view(nl.uint8), nl.add, 0.0, nl.bfloat16)]
 
     def total(self, step: int) -> Tensor:
-        """In float32 or int32. The bytes of integers are added apart, and then carried."""
-        width = self.width if self.of_floats else 4 * self.width
-        result = sbuf_tile((PARTITIONS, width), nl.float32 if self.of_floats else nl.int32)
-        for columns in intervals(0, width, BANK):
-            left, part = step * width + columns.start, result[:, columns.start : columns.stop]
-            sums, products = psum_tile(part.shape), 0
-            for gap in range(min(step + 1, len(self.links))):
-                matrix = self.links[gap][:, :, step - gap]
-                for tile in self.slices:
-                    dtype = nl.float16 if tile.dtype == nl.float16 else nl.bfloat16
-                    moving = _leading(tile, left - gap * width, columns.size, dtype)
-                    nisa.nc_matmul(
-                        dst=sums, stationary=matrix, moving=moving, accumulate=products > 0
-                    )
-                    products += 1
-            if self.of_floats:
-                infinite = self.infinite[:, left : left + columns.size]
-                nisa.tensor_tensor(dst=part, data1=infinite, data2=sums, op=nl.add)
-            else:
+        """In float32 or int32."""
+        if not self.of_floats:  # Add the bytes apart, and then carry.
+            digits = sbuf_tile((PARTITIONS, 4 * self.width), nl.int32)
+            for columns in intervals(0, 4 * self.width, BANK):
+                part, sums = digits[:, columns.start : columns.stop], self.sum_slices(step, columns)
                 nisa.tensor_copy(dst=part, src=sums, engine=nisa.engine.vector)
-        if self.of_floats:
-            return result
-        return from_digits(result.reshape((PARTITIONS, self.width, 4)))
+            return from_digits(digits.reshape((PARTITIONS, self.width, 4)))
+        result = sbuf_tile((PARTITIONS, self.width), nl.float32)
+        for columns in intervals(0, self.width, BANK // 2):
+            counts, sums = self.count_marks(step, columns), self.sum_slices(step, columns)
+            # Any count overflows to the infinity of its side, and the two together give NaN.
+            _add_product(sums, counts[:, 0 : columns.size], LARGE, sums)
+            part = result[:, columns.start : columns.stop]
+            _add_product(part, counts[:, columns.size :], -LARGE, sums)
+        return result
+
+    def count_marks(self, step: int, columns: Interval) -> Tensor:
+        """For both sides, times `LARGE`."""
+        size, counts = self.marks.shape[1] // 2, psum_tile((PARTITIONS, 2 * columns.size))
+        both_sides = [[2 * size, PARTITIONS], [size, 2], [1, columns.size]]
+        for gap in range(min(step + 1, len(self.links))):
+            matrix, left = self.links[gap][:, :, step - gap], (step - gap) * self.width
+            moving = self.marks.ap(pattern=both_sides, offset=left + columns.start)
+            nisa.nc_matmul(dst=counts, stationary=matrix, moving=moving, accumulate=gap > 0)
+        large = sbuf_tile(counts.shape, nl.bfloat16)
+        nisa.activation(dst=large, op=nl.copy, data=counts, scale=LARGE)
+        return large
+
+    def sum_slices(self, step: int, columns: Interval) -> Tensor:
+        width = self.width if self.of_floats else 4 * self.width
+        sums, products = psum_tile((PARTITIONS, columns.size)), 0
+        for gap in range(min(step + 1, len(self.links))):
+            matrix, left = self.links[gap][:, :, step - gap], (step - gap) * width
+            for tile in self.slices:
+                dtype = nl.float16 if tile.dtype == nl.float16 else nl.bfloat16
+                moving = _leading(tile, left + columns.start, columns.size, dtype)
+                nisa.nc_matmul(dst=sums, stationary=matrix, moving=moving, accumulate=products > 0)
+                products += 1
+        return sums
+
+
+def _add_product(dst: Tensor, data: Tensor, factor: float, addend: Tensor) -> None:
+    nisa.scalar_tensor_tensor(
+        dst=dst, data=data, op0=nl.multiply, operand0=factor, op1=nl.add, operand1=addend
+    )
 
 
 def _infinity_marks(values: Tensor) -> Tensor:
@@ -147,24 +169,6 @@ def _infinity_marks(values: Tensor) -> Tensor:
             dst=part, data=coarse, op0=nl.add, operand0=other, op1=nl.not_equal, operand1=other
         )
     return marks
-
-
-def _linked_infinities(links: list[Tensor], marks: Tensor) -> Tensor:
-    """Infinity where any linked lane has a mark, and 0 elsewhere."""
-    size, steps = marks.shape[1] // 2, links[0].shape[2]
-    width, sums = size // steps, sbuf_tile(marks.shape, nl.bfloat16)
-    for step in range(steps):
-        for columns in intervals(step * width, (step + 1) * width, BANK // 2):
-            both_sides = [[2 * size, PARTITIONS], [size, 2], [1, columns.size]]
-            counts = psum_tile((PARTITIONS, 2 * columns.size))
-            for gap in range(min(step + 1, len(links))):
-                matrix = links[gap][:, :, step - gap]
-                moving = marks.ap(pattern=both_sides, offset=columns.start - gap * width)
-                nisa.nc_matmul(dst=counts, stationary=matrix, moving=moving, accumulate=gap > 0)
-            part = sums.ap(pattern=both_sides, offset=columns.start)
-            nisa.activation(dst=part, op=nl.copy, data=counts, scale=LARGE)
-    nisa.activation(dst=sums, op=nl.copy, data=sums, scale=LARGE)
-    return sums
 
 
 def _finite_slices(values: Tensor) -> list[Tensor]:
