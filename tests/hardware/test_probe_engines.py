@@ -38,7 +38,8 @@ def non_finite_results(x):
     data, out, infinity = load(x), tile((1, 16), nl.bfloat16), tile((1, 1), nl.float32)
     nisa.activation(dst=out[:, 0:4], op=nl.copy, data=data, scale=0.5)
     nisa.activation(dst=out[:, 4:8], op=nl.copy, data=data, scale=2.0**100)
-    nisa.activation(dst=out[:, 8:12], op=nl.square, data=data)
+    nisa.activation(dst=out[:, 8:12], op=nl.sigmoid, data=data)
+    nisa.tensor_scalar(dst=out[:, 8:12], data=out[:, 8:12], op0=nl.multiply, operand0=0.0)
     nisa.tensor_scalar(dst=infinity, data=data[:, 1:2], op0=nl.multiply, operand0=2.0**100)
     nisa.tensor_scalar(
         dst=out[:, 12:16],
@@ -64,7 +65,7 @@ def extremes(x, y, largest):
 def test_special_values(probe):
     inf, nan = np.inf, np.nan
     result = probe("non_finite_results", np.float32([[0, 2.0**100, -inf, nan]]))
-    expected = [[0, 2.0**99, -inf, nan], [0, inf, -inf, nan], [0, inf, inf, nan], [0, 0, 1, 1]]
+    expected = [[0, 2.0**99, -inf, nan], [0, inf, -inf, nan], [0, 0, 0, nan], [0, 0, 1, 1]]
     assert_array_equal(result.astype(np.float32).reshape(4, 4), expected)
 
     # Neighbours in every bit pattern but NaN's, subnormals among them.
