@@ -4,13 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from nki_samples._host.arrays import dtype_name, full, namespace
-from nki_samples._operators.base import Apply, Array, Call, Operator, Spec
-
-
-def with_specs(operator: Operator, named: dict[str, Any]) -> dict[str, Any]:
-    """A call's arguments, with a `Spec` in the place of each array."""
-    specs = {name: Spec(tuple(named[name].shape), named[name].dtype) for name in operator.arrays}
-    return named | specs
+from nki_samples._operators.base import Apply, Array, Call, Operator
 
 
 def to_save(operator: Operator, named: dict[str, Any], results: Sequence[Array]) -> list[Array]:
@@ -25,7 +19,7 @@ def to_save(operator: Operator, named: dict[str, Any], results: Sequence[Array])
 def saved_call(
     operator: Operator, specs: dict[str, Any], saved: Sequence[Array], needs: Collection[str]
 ) -> Call:
-    """From what `with_specs` and `to_save` gave."""
+    """`specs` has the arguments, with a `Spec` for each array. `saved` is what `to_save` gave."""
     pairs = zip(operator.arrays, saved, strict=False)
     arrays = {name: array for name, array in pairs if array is not None}
     return Call(specs | arrays, saved[len(operator.arrays) :], needs)

@@ -126,7 +126,8 @@ def _function(operator: Operator, op: Apply) -> Any:
         @staticmethod
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
             named = operator.named(inputs)
-            ctx.specs = rules.with_specs(operator, named)
+            specs = {name: Spec(named[name].shape, named[name].dtype) for name in operator.arrays}
+            ctx.specs = named | specs
             saved = rules.to_save(operator, named, as_tuple(output))
             ctx.save_for_backward(*saved)
             ctx.save_for_forward(*saved)

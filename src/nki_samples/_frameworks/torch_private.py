@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pkgutil import resolve_name
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 
@@ -42,7 +43,7 @@ SHORTCUT = Group(
         "tensor_keys": "torch._C._dispatch_keys",
         "thread_keys": "torch._C._dispatch_tls_local_include_set",
         "is_profiling": "torch.autograd._profiler_enabled",
-        "first_dual_level": "torch.autograd.forward_ad._current_level",
+        "dual_level": "torch.autograd.forward_ad._current_level",
     },
 )
 
@@ -90,11 +91,16 @@ COMPILERS = Group(
 if torch.__version__ < "2.10":
     COMPILERS.paths["build_guards"] = "torch._dynamo.convert_frame.CheckFunctionManager"
 
+#: The package that calls compiled graphs. Should it move, `calls` would list their operators twice.
+RUNS_GRAPHS = "torch._functorch._aot_autograd"
+
+
+def replace(path: str, value: Any) -> None:
+    """Give a dotted name another value."""
+    owner, _, name = path.rpartition(".")
+    setattr(resolve_name(owner), name, value)
+
 
 def in_dual_level() -> bool:
     """`SHORTCUT` finds this variable, but cannot follow its value."""
     return torch.autograd.forward_ad._current_level >= 0
-
-
-#: The package that calls compiled graphs. Should it move, `calls` would list their operators twice.
-RUNS_GRAPHS = "torch._functorch._aot_autograd"

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce, wraps
 from operator import or_
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import DispatchKey, DispatchKeySet, Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.fx.node import map_aggregate
 
-from nki_samples._frameworks.torch_private import SHORTCUT, in_dual_level
+from nki_samples._frameworks.torch_private import SHORTCUT, in_dual_level, replace
 
 _private = SHORTCUT.names_or_warn()
 
@@ -61,8 +60,7 @@ def never_traced(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def disable_and_call(*args: Any, **kwargs: Any) -> Any:
-        path = f"{function.__module__}.{function.__qualname__}"
-        patch(path, torch.compiler.disable(function)).start()
+        replace(f"{function.__module__}.{function.__qualname__}", torch.compiler.disable(function))
         return function(*args, **kwargs)
 
     @wraps(function)

@@ -10,9 +10,10 @@ from jax import lax
 
 from nki_samples._frameworks import apply
 from nki_samples._operators.max_pool.operator import MAX_POOL
+from nki_samples._operators.max_pool.pooling import Pooling
 from nki_samples._operators.resample.operation import Operation
 from nki_samples._operators.resample.operator import RESAMPLE
-from nki_samples._operators.shapes import size_problem
+from nki_samples._operators.shapes import check_size
 from nki_samples.functional._arguments import check_array
 
 
@@ -45,17 +46,23 @@ def _pooled(
     spatial = slice(pooled[0], pooled[-1] + 1)
     if len(shape[spatial]) > 3:
         raise ValueError("its window spans more than three axes")
-    if problem := size_problem("its operand", shape, 4) or size_problem("its result", result, 4):
-        raise ValueError(problem)
+    check_size("its operand", shape, 4)
+    check_size("its result", result, 4)
+
     x = operand.reshape(prod(shape[: spatial.start]), *shape[spatial], -1)
     channels_last = x.shape[-1] != 1
     x = x if channels_last else x[..., 0]
-    sizes, leading = (shape[spatial], result[spatial]), [low for low, _ in padding[spatial]]
-    window = window_dimensions[spatial], window_strides[spatial], leading
+    fields: dict[str, Any] = {
+        "lengths": shape[spatial],
+        "sizes": result[spatial],
+        "kernel_size": window_dimensions[spatial],
+        "stride": window_strides[spatial],
+        "padding": [before for before, _ in padding[spatial]],
+        "channels_last": channels_last,
+    }
     if maximum:
-        return apply(MAX_POOL, x, *sizes, *window, dilation[spatial], channels_last).reshape(result)
-    operation = Operation("pool", *sizes, (), False, *window, True, 1, False, channels_last)
-    return apply(RESAMPLE, x, *operation).reshape(result)
+        return apply(MAX_POOL, x, *Pooling(**fields, dilation=dilation[spatial])).reshape(result)
+    return apply(RESAMPLE, x, *Operation("pool", **fields, divisor=1)).reshape(result)
 
 
 def _maximum(select_prim: Any, params: dict[str, Any]) -> Any:

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
-from unittest.mock import patch
 
 from nki_samples import torch_ops  # noqa: F401
 from nki_samples._drop_in.calls import Calls
@@ -16,7 +15,7 @@ from nki_samples._drop_in.pytorch import overrides
 from nki_samples._drop_in.pytorch.eager import EagerMode, Options, innermost_block, open_block
 from nki_samples._drop_in.pytorch.functions import function_mode
 from nki_samples._drop_in.pytorch.tensors import EXPECTED
-from nki_samples._frameworks.torch_private import EAGER
+from nki_samples._frameworks.torch_private import EAGER, replace
 from nki_samples._runtime.backend import backend
 from nki_samples.functional._arguments import flag
 
@@ -88,7 +87,9 @@ def _install() -> None:
 
 def _wrap(path: str, ours: Callable[..., Any]) -> None:
     """Replace a function of torch's with `ours`, which gets the original first."""
-    _installed.enter_context(patch(path, partial(ours, resolve_name(path))))
+    theirs = resolve_name(path)
+    replace(path, partial(ours, theirs))
+    _installed.callback(replace, path, theirs)
 
 
 def _run_backward(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -24,11 +24,11 @@ from nki_samples._frameworks.torch_state import map_tensors, never_traced, tenso
 from nki_samples._host.arrays import is_traced
 from nki_samples._operators.cache import cached_call
 
-private = EAGER.names
-_DispatchMode: Any = private.DispatchMode
-
+_private = EAGER.names
+_DispatchMode: Any = _private.DispatchMode
 _log = logging.getLogger("nki_samples")
 
+# The modules of callers whose operators are not listed, and of those that only pass one on.
 _INTERNAL = RUNS_GRAPHS, "nki_samples.functional", "nki_samples._operators"
 _PASSING_ON = "torch.", __name__, never_traced.__module__, f"{__package__}.functions"
 
@@ -50,7 +50,7 @@ class Block:
     @never_traced
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        with private.without_function_modes():  # which have had their turn
+        with _private.without_function_modes():  # which have had their turn
             if not (listed := _listing_of(func)) or _is_internal():
                 return func(*args, **kwargs)
             # It is too late to change the graph of a trace. `types` is empty for plain tensors.
@@ -120,7 +120,7 @@ open_block: ContextVar[EagerMode | None] = ContextVar("open_block", default=None
 
 def innermost_block() -> EagerMode | None:
     """The mode of this thread's open block, which the threads of its backward pass share."""
-    modes = reversed(private.dispatch_modes())
+    modes = reversed(_private.dispatch_modes())
     return next((mode for mode in modes if isinstance(mode, EagerMode)), None)
 
 
@@ -131,7 +131,7 @@ def _listing_of(func: Any) -> Listing | None:
 
 def _cause(listed: Listing) -> str:
     """Many gradients are made of indexing, which is then listed under the forward operator."""
-    node = private.running_node()
+    node = _private.running_node()
     # With gradients enabled, a checkpoint may be repeating its forward pass.
     if node and listed.is_indexing and not torch.is_grad_enabled():
         if forward := re.fullmatch(r"(\w+)Backward\d", node.name()):

@@ -8,7 +8,6 @@ import re
 from contextlib import nullcontext
 from functools import cache, lru_cache, partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -18,15 +17,11 @@ from torch.overrides import TorchFunctionMode
 from nki_samples import functional
 from nki_samples._drop_in.calls import Calls
 from nki_samples._drop_in.pytorch import indexing, subscripts, tensors
-from nki_samples._drop_in.pytorch.eager import (
-    EagerMode,
-    Options,
-    innermost_block,
-    open_block,
-    private,
-)
-from nki_samples._frameworks.torch_private import COMPILERS
+from nki_samples._drop_in.pytorch.eager import EagerMode, Options, innermost_block, open_block
+from nki_samples._frameworks.torch_private import COMPILERS, EAGER, replace
 from nki_samples._frameworks.torch_state import never_traced
+
+_private = EAGER.names
 
 # Found in the name of each function of torch's that may call an operator that we list.
 _CONCERNS_US = re.compile(
@@ -41,17 +36,19 @@ class FunctionMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
-            from nki_samples._frameworks.dynamo import once
+        if not torch.compiler.is_compiling():
+            concerns_us = _concerns_us(func)
+            if concerns_us is None:
+                return func(*args, **kwargs)
+            return _seen(func, args, kwargs) if concerns_us else _unseen(func, args, kwargs)
 
-            if once(_prepare_compilers):
-                from nki_samples._drop_in.pytorch import traced
+        from nki_samples._frameworks.dynamo import once
 
-                return traced.call(self, func, types, args, kwargs)
-        elif getattr(func, "__name__", None) != "__get__":  # which reads `shape` and the like
-            route = _seen if _concerns_us(func) else _unseen
-            return route(func, args, kwargs)
-        return func(*args, **kwargs)
+        if not once(_prepare_compilers):
+            return func(*args, **kwargs)
+        from nki_samples._drop_in.pytorch import traced
+
+        return traced.call(self, func, types, args, kwargs)
 
 
 #: `torch.compile` keeps a graph for each set of function modes, so blocks share them.
@@ -67,7 +64,7 @@ def _prepare_compilers() -> bool:
     compiler.skip_code(FunctionMode.__torch_function__.__code__)
     compiler.skip_code(_unseen.__code__)
     if "build_guards" in COMPILERS.paths:
-        patch(COMPILERS.paths["build_guards"], _build_guards).start()
+        replace(COMPILERS.paths["build_guards"], _build_guards)
     return True
 
 
@@ -79,20 +76,23 @@ def _build_guards(*args: Any, **kwargs: Any) -> Any:
 
 
 @lru_cache(4096)
-def _concerns_us(func: Any) -> bool:
+def _concerns_us(func: Any) -> bool | None:
+    """Whether `func` may call a listed operator. None if it calls none at all, as for `shape`."""
+    if getattr(func, "__name__", None) == "__get__":
+        return None
     module = getattr(func, "__module__", None) or "torch"  # A method in C names none.
     return module.partition(".")[0] != "torch" or bool(_CONCERNS_US.search(func.__name__))
 
 
 def _unseen(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call `func` without the block's dispatch mode."""
-    if not (modes := private.dispatch_modes()) or type(modes[-1]) is not EagerMode:
+    if not (modes := _private.dispatch_modes()) or type(modes[-1]) is not EagerMode:
         return func(*args, **kwargs)
-    block = private.pop_dispatch_mode(None)
+    block = _private.pop_dispatch_mode(None)
     try:
         return func(*args, **kwargs)
     finally:
-        private.push_dispatch_mode(block)
+        _private.push_dispatch_mode(block)
 
 
 @never_traced
@@ -109,8 +109,9 @@ def _seen(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     name = func.__name__
 
     def with_counted_gradient() -> Tensor:
-        if node := (result := ours()).grad_fn:
-            node.register_prehook(lambda _: block.calls.take(f"{name} backward"))
+        result = ours()
+        if result.grad_fn:
+            result.grad_fn.register_prehook(lambda _: block.calls.take(f"{name} backward"))
         return result
 
     return _unseen(block.attempt, (name, with_counted_gradient, func, args, kwargs), {})

@@ -1,6 +1,6 @@
 """PyTorch's indexing operators as calls of `functional`, with the parameters that ATen gives them.
 
-One that updates its input may do so `in_place` where that is allowed, and then returns the input.
+Those that write take `in_place` among `how`. They may then update their input, and return it.
 """
 
 import inspect
@@ -101,7 +101,7 @@ def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, *flags: bo
 
 def _embedding_backward(grad: Tensor, indices: Tensor, count: int, *options: Any) -> Tensor:
     rows, table = indices.flatten().int(), Spec((count, grad.shape[-1]), grad.dtype)
-    call = Call(EMBEDDING.named((table, rows, *options)), (), ["table"])
+    call = Call(EMBEDDING.named((table, rows, *options)))
     return EMBEDDING.gradient(apply, call, grad.reshape(len(rows), table.shape[1]))["table"]
 
 
@@ -130,9 +130,8 @@ def check(args: Sequence[Any], kwargs: dict[str, Any], in_place: bool) -> None:
     if any(each.dtype == torch.float64 for each in (input, *others)):
         raise TypeError("input must be float32, bfloat16, float16 or integers, got float64")
     if in_place and input.device.type != "xla":  # whose views share no memory
-        expanded = any(
-            not step and input.size(axis) > 1 for axis, step in enumerate(input.stride())
-        )
+        axes = zip(input.shape, input.stride(), strict=True)
+        expanded = any(stride == 0 and length > 1 for length, stride in axes)
         if expanded or any(each.untyped_storage() is input.untyped_storage() for each in others):
             raise ValueError("input must have memory of its own to be updated, got shared memory")
 

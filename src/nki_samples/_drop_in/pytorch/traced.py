@@ -16,9 +16,9 @@ from torch.fx.node import map_aggregate
 
 from nki_samples import functional
 from nki_samples._drop_in.pytorch import indexing, subscripts, tensors
-from nki_samples._drop_in.pytorch.eager import open_block, private
+from nki_samples._drop_in.pytorch.eager import open_block
 from nki_samples._drop_in.pytorch.names import Listing, listing
-from nki_samples._frameworks.torch_private import COMPILERS
+from nki_samples._frameworks.torch_private import COMPILERS, EAGER
 from nki_samples._frameworks.torch_state import learns, map_tensors, tensors_in
 from nki_samples._host.arrays import is_traced
 from nki_samples._operators.base import as_tuple
@@ -49,7 +49,6 @@ def _listed_functions(home: Any) -> Iterator[_Function]:
 _FUNCTIONS = [*_listed_functions(Tensor), *_listed_functions(torch), *_listed_functions(F)]
 # A graph can hold a number, but not a function.
 _NUMBERS = {function.theirs: number for number, function in enumerate(_FUNCTIONS)}
-_IN_PLACE = {number for number, function in enumerate(_FUNCTIONS) if function.listed.in_place}
 
 _CHECKPOINT = torch.ops.higher_order.tag_activation_checkpoint
 # Dynamo traces these only when they are called as methods.
@@ -73,11 +72,12 @@ def call(mode: Any, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) ->
     if reason := _why_left(number, mode.indexing, masked):
         _count(number, reason)
         return func(*args, **kwargs)
-    if not (by_dynamo and number in _IN_PLACE and learns(tensors_in(args, *kwargs.values()))):
-        return take_over(number, mode.assume_finite, *args, **kwargs)
+    in_place = _FUNCTIONS[number].listed.in_place
+    if not (by_dynamo and in_place and learns(tensors_in(args, *kwargs.values()))):
+        return _take_over(number, mode.assume_finite, *args, **kwargs)
     # Dynamo must see the update, to know that the tensor now needs a gradient.
     spare = args[0].clone()
-    take_over(number, mode.assume_finite, spare, *args[1:], **kwargs)
+    _take_over(number, mode.assume_finite, spare, *args[1:], **kwargs)
     args[0][...] = spare
     return args[0]
 
@@ -103,12 +103,12 @@ def _why_left(number: int, takes_indexing: bool, masked: bool) -> str:
 
 
 @torch.compiler.allow_in_graph
-def take_over(number: int, assume_finite: bool, *args: Any, **kwargs: Any) -> Any:
+def _take_over(number: int, assume_finite: bool, *args: Any, **kwargs: Any) -> Any:
     """Dynamo puts this call in its graph whole, and the compiler's next stage traces through it."""
     function = _FUNCTIONS[number]
     if not any(map(is_traced, tensors_in(args, *kwargs.values()))):
         return function.theirs(*args, **kwargs)  # for a back end that only runs that graph
-    with private.without_function_modes():  # A strict export has ours on again for that stage.
+    with EAGER.names.without_function_modes():  # A strict export has ours on again for that stage.
         try:
             results, reason = _trace(function, assume_finite, args, kwargs), ""
         except (TypeError, ValueError, IndexError, _compiler.DependsOnData) as refusal:
@@ -160,8 +160,9 @@ def _trace(function: _Function, assume_finite: bool, args: Any, kwargs: dict[str
     if "assume_finite" in (signature := inspect.signature(ours)).parameters:
         args, kwargs = [], signature.bind(*args, **kwargs).arguments
         tensors.check_not_uint8(kwargs["input"])
-        kwargs |= {"assume_finite": assume_finite}
-        kwargs |= {"return_indices": True} if len(expected) == 2 else {}
+        kwargs["assume_finite"] = assume_finite
+        if len(expected) == 2:
+            kwargs["return_indices"] = True
     results = [tensors.laid_out(each, order) for each in as_tuple(ours(*args, **kwargs))]
     return tuple(results) if len(results) > 1 else results[0]
 
