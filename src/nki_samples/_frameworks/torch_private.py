@@ -83,7 +83,8 @@ COMPILERS = Group(
         "without_side_effect": (
             "torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer"
         ),
-        "recorder": "torch.fx.experimental.proxy_tensor.get_proxy_mode",
+        "dynamo_state": "torch._dynamo.symbolic_convert.tls",
+        "add_finalizer": "torch._dynamo.output_graph.OutputGraph.add_graph_finalizer",
         "unrecorded": "torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing",
         "DependsOnData": "torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode",
     },

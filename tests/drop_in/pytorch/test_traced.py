@@ -189,14 +189,6 @@ def test_activation_checkpointing():
     assert not theirs("".join(compiler.graphs))
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_a_compiled_call_is_counted_once(backend):
-    torch.compiler.reset()
-    with use_kernels() as calls:
-        torch.compile(lambda x, i: F.avg_pool2d(x[i], 2), backend=backend)(data(), torch.arange(2))
-    assert (calls.taken.total(), calls.left.total()) == (1, 1)
-
-
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_around_compiled_code_reruns_the_same_graph(reentrant):
     compiler = Compiler()

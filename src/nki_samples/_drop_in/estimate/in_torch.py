@@ -1,7 +1,7 @@
 """Notes the calls that `use_kernels(indexing=True)` takes, and the module that makes each."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -25,12 +25,12 @@ def noting(notes: Notes) -> Iterator[None]:
     def leave(*_: Any) -> None:
         notes.modules.pop()
 
-    with ExitStack() as stack:
-        # A compiled model would hide its calls and modules.
-        stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(register_module_forward_pre_hook(enter))
-        stack.enter_context(register_module_forward_hook(leave, always_call=True))
+    with (
+        torch.compiler.set_stance("force_eager"),  # A compiled model would hide its calls.
+        register_module_forward_pre_hook(enter),
+        register_module_forward_hook(leave, always_call=True),
         # On a device, autograd's own thread would not be observed.
-        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-        stack.enter_context(taking_calls(notes, Options(indexing=True)))
+        torch.autograd.set_multithreading_enabled(False),
+        taking_calls(notes, Options(indexing=True)),
+    ):
         yield

@@ -5,7 +5,7 @@ may be part of a row. Along any other, each place in the window is a lane of its
 """
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -38,26 +38,30 @@ class _Windows:
         batched: dict[int, int],
         clip: bool,
     ) -> None:
-        axes, count = range(len(shape)), indices.shape[:-1]
+        axes, counts = range(len(shape)), indices.shape[:-1]
+        # Our indices name these axes, from `dim` on. The other axes after `dim` make up a row.
         named = [a for a in axes if a in started or a in batched or sizes[a] != shape[a]]
         if not named:
             raise ValueError("it names no axis")
         if prod(shape[named[-1] + 1 :]) >= NARROW:  # Such rows are not worth a transposition.
             named = list(range(named[0], named[-1] + 1))
-        self.dim, self._counting_axes = named[0], len(count)
+        self.dim, self._counting_axes = named[0], len(counts)
         self.order = [*axes[: self.dim], *named, *(a for a in axes[self.dim :] if a not in named)]
-        lanes = (*count, *(sizes[axis] for axis in named))
 
-        starts = {axis: _narrowed(indices[..., place]) for place, axis in enumerate(started)}
-        clipped = {axis: start.clip(0, shape[axis] - sizes[axis]) for axis, start in starts.items()}
-        fits = reduce(jnp.logical_and, [starts[a] == clipped[a] for a in starts], jnp.bool_(True))
-        clipped |= {axis: lax.broadcasted_iota("int32", count, batched[axis]) for axis in batched}
+        starts = {axis: lax.broadcasted_iota("int32", counts, batched[axis]) for axis in batched}
+        fits = jnp.bool_(True)
+        for place, axis in enumerate(started):
+            start = _narrowed(indices[..., place])
+            starts[axis] = start.clip(0, shape[axis] - sizes[axis])
+            fits &= starts[axis] == start
+
+        lanes = (*counts, *(sizes[axis] for axis in named))
         coordinates = []
-        for place, axis in enumerate(named, len(count)):
-            start = clipped.get(axis, jnp.zeros(count, "int32"))
+        for place, axis in enumerate(named, len(counts)):
+            start = starts.get(axis, jnp.zeros(counts, "int32"))
             if not clip and axis == self.dim:  # A window is left out whole, or not at all.
                 start = jnp.where(fits, start, -sizes[axis])
-            start = start.reshape(*count, *[1] * len(named))
+            start = start.reshape(*counts, *[1] * len(named))
             coordinates.append(start + lax.broadcasted_iota("int32", lanes, place))
         self.coordinates = tuple(coordinates)
 
@@ -120,7 +124,8 @@ def _scatter(
     _check_differentiable(operand)
     window_axes, inserted, started, *batching = dimension_numbers
     batched = dict(zip(*batching, strict=True))
-    dropped, lengths = [*inserted, *batched], (updates.shape[axis] for axis in window_axes)
+    dropped = [*inserted, *batched]
+    lengths = (updates.shape[axis] for axis in window_axes)
     sizes = [1 if axis in dropped else next(lengths) for axis in range(operand.ndim)]
 
     def update(clip: bool, indices: jax.Array, operand: jax.Array, updates: jax.Array) -> jax.Array:

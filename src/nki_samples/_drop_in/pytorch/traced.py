@@ -69,15 +69,14 @@ def call(mode: Any, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) ->
     number = _NUMBERS[func]
     # A mask gives a size that depends on data. Dynamo copes with that only in calls that it knows.
     masked = any(map(tensors.is_mask, tensors_in(args[1:2])))
-    if reason := _why_left(number, mode.indexing, masked):
-        _count(number, reason)
+    if _is_left(number, mode.indexing, masked, by_dynamo):
         return func(*args, **kwargs)
     in_place = _FUNCTIONS[number].listed.in_place
     if not (by_dynamo and in_place and learns(tensors_in(args, *kwargs.values()))):
-        return _take_over(number, mode.assume_finite, *args, **kwargs)
+        return _take_over(number, mode.assume_finite, by_dynamo, *args, **kwargs)
     # Dynamo must see the update, to know that the tensor now needs a gradient.
     spare = args[0].clone()
-    _take_over(number, mode.assume_finite, spare, *args[1:], **kwargs)
+    _take_over(number, mode.assume_finite, by_dynamo, spare, *args[1:], **kwargs)
     args[0][...] = spare
     return args[0]
 
@@ -92,18 +91,23 @@ def _run_inside(mode: Any, function: Callable[..., Any], *args: Any, **kwargs: A
 
 
 @torch.compiler.assume_constant_result
-def _why_left(number: int, takes_indexing: bool, masked: bool) -> str:
-    """The reason, if a call is left before its arguments are looked at."""
-    function = _FUNCTIONS[number]
-    if function.listed.is_indexing and not takes_indexing:
-        return tensors.NOT_ASKED
-    if masked and function.ours in (indexing.index, indexing.index_put):
-        return tensors.MASK
-    return "" if function.ours else tensors.NO_KERNEL
+def _is_left(number: int, takes_indexing: bool, masked: bool, by_dynamo: bool) -> bool:
+    """Whether a call is left before its arguments are looked at. If so, it is counted."""
+    listed, _, ours = _FUNCTIONS[number]
+    if listed.is_indexing and not takes_indexing:
+        reason = tensors.NOT_ASKED
+    elif ours is None:
+        reason = tensors.NO_KERNEL
+    elif masked and ours in (indexing.index, indexing.index_put):
+        reason = tensors.MASK
+    else:
+        return False
+    _count(listed.name, reason, by_dynamo)
+    return True
 
 
 @torch.compiler.allow_in_graph
-def _take_over(number: int, assume_finite: bool, *args: Any, **kwargs: Any) -> Any:
+def _take_over(number: int, assume_finite: bool, by_dynamo: bool, *args: Any, **kwargs: Any) -> Any:
     """Dynamo puts this call in its graph whole, and the compiler's next stage traces through it."""
     function = _FUNCTIONS[number]
     if not any(map(is_traced, tensors_in(args, *kwargs.values()))):
@@ -113,20 +117,26 @@ def _take_over(number: int, assume_finite: bool, *args: Any, **kwargs: Any) -> A
             results, reason = _trace(function, assume_finite, args, kwargs), ""
         except (TypeError, ValueError, IndexError, _compiler.DependsOnData) as refusal:
             results, reason = function.theirs(*args, **kwargs), str(refusal).splitlines()[0]
-    _count(number, reason)
+    _count(function.listed.name, reason, by_dynamo)
     return results
 
 
-@torch.compiler.allow_in_graph
-def _count(number: int, reason_left: str) -> None:
-    """Every stage of a compiler makes the call. The one that records the final graph counts it."""
-    block, name = open_block.get(), _FUNCTIONS[number].listed.name
-    if block is None or _compiler.recorder() is None:
+def _count(name: str, reason_left: str, by_dynamo: bool) -> None:
+    """Every stage of a compiler makes the call, and Dynamo may start over. Only one must count."""
+    block, tracer = open_block.get(), getattr(_compiler.dynamo_state, "current_tx", None)
+    if block is None or by_dynamo != (tracer is not None):
         return
-    if reason_left:
-        block.calls.leave(name, reason_left)
+
+    def count(*_: Any) -> None:
+        if reason_left:
+            block.calls.leave(name, reason_left)
+        else:
+            block.calls.take(name)
+
+    if tracer is None:
+        count()
     else:
-        block.calls.take(name)
+        _compiler.add_finalizer(tracer.output, count)
 
 
 def _trace(function: _Function, assume_finite: bool, args: Any, kwargs: dict[str, Any]) -> Any:
