@@ -30,7 +30,8 @@ def note_traced(notes: Notes, function: Callable[..., Any], args: Any, kwargs: A
 
     def call(*tracers: Any) -> None:
         given = iter(tracers)
-        args, kwargs = tree.unflatten(next(given) if has_shapes(leaf) else leaf for leaf in leaves)
+        filled = [next(given) if has_shapes(leaf) else leaf for leaf in leaves]
+        args, kwargs = jax.tree.unflatten(tree, filled)
         function(*args, **kwargs)
 
     _note_within(notes, jax.make_jaxpr(call)(*filter(has_shapes, leaves)), backward=False)
