@@ -10,6 +10,7 @@ from nki_samples._operators import costs
 from nki_samples._operators.resample import modes, run, tensor
 from nki_samples._operators.resample.band import lengths
 from nki_samples._operators.resample.tensor_panels import taps_of
+from nki_samples._operators.resample.tensor_plan import Plan
 from nki_samples._runtime.backend import CORE_COUNT, core_count
 from nki_samples.emulator import profile
 from tests.support import FLOATS, assert_close, random_array
@@ -52,6 +53,29 @@ def test_planning_holds_no_dense_band(planes, bands):
         tracemalloc.stop()
     assert peak < 150e6
     assert costs.count_constants(launch.arguments) <= costs.MAX_CONSTANTS
+
+
+def exact(x, bands):
+    for band in bands:  # Each takes the first axis after the planes, and makes it the last.
+        x = np.tensordot(x.astype(np.float64), dense(band), axes=(1, 0))
+    return x
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_slower_plans_are_right_too(target, monkeypatch, dtype):
+    bands = modes.cubic(150, 70), modes.nearest(40, 19).transposed, modes.identity(12)
+    x, chance = random_array((2, 150, 19, 12), dtype), np.random.default_rng(0)
+    monkeypatch.setattr(Plan, "time_ns", lambda _: 1e9 * (1 + chance.random()))
+    for _ in range(4):
+        assert_close(by_products(x, bands), exact(x, bands), terms=x)
+
+
+def test_the_cores_may_meet_where_the_sources_step_back(target, monkeypatch):
+    """The first plan takes the plane as one row. Each row of outputs reads its sources anew."""
+    bands, x = (modes.linear(2, 5), modes.linear(700, 3000)), random_array((1, 2, 700))
+    monkeypatch.setattr(Plan, "time_ns", lambda _: 0)
+    assert_close(by_products(x, bands), exact(x, bands), terms=x)
 
 
 def test_a_window_too_large_for_float16_weights_is_still_multiplied():

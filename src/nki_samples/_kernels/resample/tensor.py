@@ -48,16 +48,6 @@ class Panel(nl.NKIObject):
     weights: Tensor
 
 
-@dataclass
-class Line(nl.NKIObject):
-    """In each of a panel's chunks, `count` columns that lie `step` apart."""
-
-    chunks: list  # each a tile of SBUF, and the column at which the chunk starts
-    first: int
-    step: int
-    count: int
-
-
 @nki.jit
 def tensor_resample_kernel(
     src: Tensor,
@@ -133,7 +123,7 @@ def resize_rows(resizing: Resizing, rows: Panel, column: int, width: int, turned
         lines = []
         for first in range(start, start + count * size, size):
             for group in range(groups):
-                lines.append(Line(chunks_of_rows, first * groups + group, groups, size))
+                lines.append(line_of(chunks_of_rows, first * groups + group, groups, size))
         for some in intervals(0, len(lines), lines_at_once(rows.outputs)):
             terms = keep_sums(resizing, multiply(lines[some.start : some.stop], rows))
             for index in range(some.size):
@@ -186,12 +176,13 @@ def resize_columns(resizing: Resizing, rows: Panel, columns: Panel, turned: list
     dst, groups = resizing.dst, resizing.groups
     width, run = dst.shape[1], columns.outputs * groups
     earlier = (columns.source - resizing.first_column) // PARTITIONS * resizing.terms
+    stop = earlier + ceil_div(columns.sources, PARTITIONS) * resizing.terms
     for batch in chunk_batches(rows.outputs, resizing.store_depth):
         start, partitions, depth = batch
         lines = []
         for row in range(start, start + depth):
             for chunks in turned:
-                lines.append(Line(chunks[earlier:], row, depth, partitions))
+                lines.append(line_of(chunks[earlier:stop], row, depth, partitions))
         result = sbuf_tile((partitions, depth * run), dst.dtype)
         # Writes to one tile wait for each other, so a second engine would gain nothing.
         engine = book_engine(resizing.busy, depth * run)
@@ -205,24 +196,30 @@ def resize_columns(resizing: Resizing, rows: Panel, columns: Panel, turned: list
         nisa.dma_copy(dst=dst.ap(pattern=pattern, offset=offset), src=result)
 
 
-def multiply(lines: list[Line], panel: Panel) -> Tensor:
+def line_of(chunks: list[tuple], first: int, step: int, count: int) -> list[Tensor]:
+    """Every `step`th column from `first` on, of chunks that are each a tile and a start in it."""
+    line = []
+    for chunk in chunks:
+        tile, start = chunk
+        partitions, width = tile.shape
+        line.append(tile.ap(pattern=[[width, partitions], [step, count]], offset=start + first))
+    return line
+
+
+def multiply(lines: list[list[Tensor]], panel: Panel) -> Tensor:
     """The panel's outputs for each line, in PSUM."""
-    line = lines[0]
-    sums = psum_tile((line.count, len(lines), PSUM_COLUMNS // lines_at_once(panel.outputs)))
+    partitions = lines[0][0].shape[1]
+    sums = psum_tile((partitions, len(lines), PSUM_COLUMNS // lines_at_once(panel.outputs)))
     for index in range(len(lines)):
-        line = lines[index]
         for product in panel.products:
             chunk, output, outputs, column = product
-            tile, start = line.chunks[chunk]
-            pattern = [[tile.shape[1], tile.shape[0]], [line.step, line.count]]
-            data = tile.ap(pattern=pattern, offset=start + line.first)
-            place = sums[:, index, output : output + outputs]
+            data, place = lines[index][chunk], sums[:, index, output : output + outputs]
             if column == TRANSPOSE:
                 nisa.nc_transpose(dst=place, data=data, engine=nisa.engine.tensor)
             else:
                 # Without `accumulate`, the first product to reach an output sets it and the later
                 # ones add to it. AWS's convolutions overlap their products in the same way.
-                weights = panel.weights[: tile.shape[0], column : column + outputs]
+                weights = panel.weights[: data.shape[0], column : column + outputs]
                 nisa.nc_matmul(dst=place, stationary=data, moving=weights)
     return sums[:, :, : panel.outputs]
 

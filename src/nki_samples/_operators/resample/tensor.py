@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 
 from nki_samples._kernels.chip import PARTITIONS
@@ -38,11 +39,13 @@ def choose(planes: int, bands: Bands, dtype: str, cores: int) -> Timed:
         return IMPOSSIBLE
     bands = tuple(modes.identity(b.source_length) if b.is_identity else b for b in bands)
     best = IMPOSSIBLE
-    for split in range(len(bands)):
+    for split in range(len(bands)):  # The axes before it join the planes, as the matrix's rows.
         rows, columns = bands[:split], bands[split:]
         height, new_height = (planes * length for length in lengths(rows))
         matrix = Matrix(height, new_height, *lengths(columns), costs.ITEMSIZES[dtype], cores)
-        if matrix.least_ns() < best.ns:
+        # No plan is quicker than loading each row in one run.
+        loading_ns = height / PARTITIONS * costs.run_ns(matrix.width * matrix.itemsize) / cores
+        if costs.LAUNCH_NS + loading_ns < best.ns:
             plans = sorted(_plans(matrix, rows, columns, dtype), key=Plan.time_ns)
             plan = next(filter(Plan.fits, plans), None)
             if plan and plan.time_ns() < best.ns:
@@ -57,13 +60,13 @@ def _plans(matrix: Matrix, rows: Bands, columns: Bands, dtype: str) -> Iterator[
     if not groupings:
         return
     plane = taps_of(rows)
-    for weights in _weight_dtypes(dtype, [plane, *groupings.values()]):
+    for weights in map(np.dtype, _weight_types(dtype, [plane, *groupings.values()])):
         # Rows that are only copied leave no remainder.
         terms = 2 if weights == "bfloat16" and not all(band.copies for band in rows) else 1
-        row_cuts = list(_row_cuts(matrix, plane, weights))
+        row_cuts = [cut for cut in _row_cuts(matrix, plane, weights) if not cut.too_large]
         for groups, taps in groupings.items():
-            column_cuts = _column_cuts(taps, groups, weights, terms) if row_cuts else ()
-            for row_cut, column_cut, load_size in product(row_cuts, column_cuts, _LOAD_SIZES):
+            cuts = [cut for cut in _column_cuts(taps, groups, weights, terms) if not cut.too_large]
+            for row_cut, column_cut, load_size in product(row_cuts, cuts, _LOAD_SIZES):
                 yield Plan(matrix, row_cut, column_cut, groups, load_size)
 
 
@@ -84,18 +87,18 @@ def _groupings(columns: Bands) -> dict[int, Taps]:
     return {groups: taps_of(bands) for groups, bands in ways.items() if _is_short(bands)}
 
 
-def _weight_dtypes(dtype: str, axes: list[Taps]) -> list[DType]:
+def _weight_types(dtype: str, axes: list[Taps]) -> list[type]:
     """A 16-bit product takes a quarter of the time of one in float32.
 
     float16 weights have the bits that bfloat16 and uint8 need, but little range. Where they fall
     short, each weight and each half-made sum is two bfloat16 terms, which hold 16 bits of it.
     """
     if dtype == "float32":
-        return [np.dtype("float32")]
+        return [np.float32]
     if dtype == "float16":  # Two terms are quicker, but take more instructions.
-        return [np.dtype("bfloat16"), np.dtype("float32")]
+        return [ml_dtypes.bfloat16, np.float32]
     peak = min(np.abs(taps.weights).max() for taps in axes)
-    return [np.dtype("float16" if peak >= 8 * np.finfo(np.float16).smallest_normal else "bfloat16")]
+    return [np.float16 if peak >= 8 * np.finfo(np.float16).smallest_normal else ml_dtypes.bfloat16]
 
 
 def _column_cuts(taps: Taps, groups: int, weights: DType, terms: int) -> Iterator[Cut]:
@@ -107,9 +110,7 @@ def _column_cuts(taps: Taps, groups: int, weights: DType, terms: int) -> Iterato
     for count in sorted({math.ceil(length / width) for width in widths}):
         width = math.ceil(length / count / grain) * grain
         panels = [range(start, min(start + width, length)) for start in range(0, length, width)]
-        cut = Cut([Stretch(taps, panels, repeats=1)], weights, terms, grain=PARTITIONS)
-        if not cut.too_large:
-            yield cut
+        yield Cut([Stretch(taps, panels, repeats=1)], weights, terms, grain=PARTITIONS)
 
 
 def _row_cuts(matrix: Matrix, plane: Taps, weights: DType) -> Iterator[Cut]:
@@ -117,7 +118,7 @@ def _row_cuts(matrix: Matrix, plane: Taps, weights: DType) -> Iterator[Cut]:
     planes = matrix.height // plane.source_length
     taller = max(plane.source_length, plane.output_length)
     few = min(planes, _FEW_PLANES) if taller < _HEIGHTS[-1] else 1
-    # Two cores can meet only where a word ends.
+    # Two cores can meet only where a word ends, which is every `grain` rows.
     word = costs.WORD_BYTES if matrix.cores > 1 else 1
     grain = word // math.gcd(matrix.new_width * matrix.itemsize, word)
     rows_of_a_core = math.ceil(planes * taller / matrix.cores)
@@ -129,9 +130,7 @@ def _row_cuts(matrix: Matrix, plane: Taps, weights: DType) -> Iterator[Cut]:
                 if count:
                     taps = taps_of([modes.identity(count)]).times(plane)
                     stretches.append(Stretch(taps, _row_panels(taps, height, grain), repeats))
-            cut = Cut(stretches, weights, terms=1, grain=1)
-            if not cut.too_large:
-                yield cut
+            yield Cut(stretches, weights, terms=1, grain=1)
 
 
 def _row_panels(taps: Taps, height: int, grain: int) -> Iterator[range]:
@@ -140,7 +139,7 @@ def _row_panels(taps: Taps, height: int, grain: int) -> Iterator[range]:
     outputs = np.append(taps.outputs, taps.output_length)
     start = 0
     while start < taps.output_length:
-        source = taps.sources[outputs.searchsorted(start)]
+        source = taps.sources[outputs.searchsorted(start) :].min()
         out_of_reach = int(outputs[reached.searchsorted(source + height)])
         stop = min(out_of_reach, start + min(height, PSUM_COLUMNS))
         if stop < taps.output_length:

@@ -53,8 +53,9 @@ class Taps(NamedTuple):
     def part(self, outputs: range, grain: int) -> tuple[int, Taps]:
         """The first source of `outputs`, down to a multiple of `grain`, and their band."""
         own = slice(*self.outputs.searchsorted([outputs.start, outputs.stop]))
-        first = int(self.sources[own].min()) // grain * grain
-        stop = min((int(self.sources[own].max()) // grain + 1) * grain, self.source_length)
+        # Axes taken as one step back, but no part's sources start or stop before an earlier one's.
+        first = int(self.sources[own.start :].min()) // grain * grain
+        stop = min((int(self.sources[: own.stop].max()) // grain + 1) * grain, self.source_length)
         places = self.sources[own] - first, self.outputs[own] - outputs.start
         return first, Taps(stop - first, len(outputs), *places, self.weights[own])
 
@@ -101,15 +102,14 @@ class Cut:
     def __init__(self, stretches: list[Stretch], dtype: DType, terms: int, grain: int) -> None:
         self.dtype, self.terms = dtype, terms
         self.width = 1  # The columns of weights. Even transposes have one, as no tensor is empty.
-        self._edges = np.array([0])
         self.most_sources = self.most_outputs = 0  # of one panel
         self.panels = self.source_chunks = self.output_chunks = self.products = 0
-        self.copies = self.products_ns = 0.0
+        self.copies = self.products_ns = 0.0  # The copies are those out of PSUM.
         self.too_large = False
+        self._edges = np.array([0])  # between the outputs of all the panels, with both ends
         self._stretches: list[tuple[Any, ...]] = []
         self._kinds: dict[tuple[Product, ...], int] = {}
-        self._columns: dict[bytes, int] = {}
-        self._entries: list[tuple[Integers, Integers, Weights]] = []
+        self._held: dict[bytes, tuple[int, Taps]] = {}  # Each product's first column, and band.
 
         for taps, panels, repeats in stretches:
             places, stops = [], []
@@ -140,8 +140,8 @@ class Cut:
     def weights(self) -> Weights:
         """Those of every product, side by side."""
         table = np.zeros((PARTITIONS, self.width), self.dtype)
-        for partitions, columns, weights in self._entries:
-            table[partitions, columns] = weights
+        for column, taps in self._held.values():
+            table[taps.sources, column + taps.outputs] = taps.weights
         return table
 
     def _add_panel(self, panel: Taps, repeats: int) -> int:
@@ -170,22 +170,23 @@ class Cut:
             chunk, first = int(chunks[own[0]]) * self.terms, int(panel.outputs[own[0]])
             outputs, weights = panel.outputs[own] - first, panel.weights[own]
             count = int(outputs[-1]) + 1
-            column = TRANSPOSE if transposes else self._hold(partitions[own], outputs, weights)
+            taps = Taps(PARTITIONS, count, partitions[own], outputs, weights)
+            column = TRANSPOSE if transposes else self._hold(taps)
             for term in range(self.terms):
                 yield chunk + term, first, count, column
             if self.dtype == "bfloat16":  # The weights' remainders meet only the data's first term.
                 remainders = weights - weights.astype(self.dtype)
-                if (abs(remainders) > 2.0**-17 * abs(weights)).any():
-                    yield chunk, first, count, self._hold(partitions[own], outputs, remainders)
+                if (abs(remainders) > 2.0**-17 * abs(weights)).any():  # or they are past 16 bits
+                    yield chunk, first, count, self._hold(taps._replace(weights=remainders))
 
-    def _hold(self, partitions: Integers, outputs: Integers, weights: Weights) -> int:
+    def _hold(self, taps: Taps) -> int:
         """The first column of a product's weights."""
-        key = partitions.tobytes() + outputs.tobytes() + weights.astype(self.dtype).tobytes()
-        if key not in self._columns:
-            self._columns[key] = self.width
-            self._entries.append((partitions, self.width + outputs, weights))
-            self.width += int(outputs[-1]) + 1
-        return self._columns[key]
+        weights = taps.weights.astype(self.dtype)
+        key = taps.sources.tobytes() + taps.outputs.tobytes() + weights.tobytes()
+        if key not in self._held:
+            self._held[key] = self.width, taps
+            self.width += taps.output_length
+        return self._held[key][0]
 
 
 def _product_ns(columns: int, float32: bool) -> float:

@@ -28,11 +28,6 @@ class Matrix(NamedTuple):
     itemsize: int
     cores: int
 
-    def least_ns(self) -> float:
-        """No plan is quicker than loading each row in one run."""
-        loading_ns = self.height / PARTITIONS * costs.run_ns(self.width * self.itemsize)
-        return costs.LAUNCH_NS + loading_ns / self.cores
-
 
 class Plan:
     """A launch of `tensor_resample_kernel`, whose loads aim at `load_size` elements a partition."""
