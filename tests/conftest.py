@@ -2,12 +2,11 @@
 
 import logging
 import os
-from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from nki_samples._host.chip import OVERRIDE
+from nki_samples._cli.case import TARGETS
 from nki_samples._runtime import backend as _backend
 from nki_samples.emulator._numbers import READING, READINGS
 from tests.machine import Machine
@@ -33,23 +32,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-class Target(NamedTuple):
-    chip: str
-    cores: int
-
-
-@pytest.fixture(
-    params=[Target("trn1", 1), Target("trn2", 1), Target("trn2", 2), Target("trn3", 2)],
-    ids=lambda target: f"{target.chip}x{target.cores}",
-)
+@pytest.fixture(params=TARGETS, ids=str)
 def target(request, monkeypatch):
     """Point `launch` and `functional` at each chip and core count in turn."""
     if _backend.backend() == "device":
-        actual = Target(_backend.chip(), _backend.core_count())
+        actual = _backend.target()
         if request.param != actual:
             pytest.skip(f"this device is {actual.chip} with {actual.cores} core(s) a launch")
-    monkeypatch.setenv(OVERRIDE, request.param.chip)
-    monkeypatch.setenv(_backend.CORE_COUNT, str(request.param.cores))
+    for variable, value in request.param.variables().items():
+        monkeypatch.setenv(variable, value)
     return request.param
 
 
