@@ -71,3 +71,10 @@ def test_a_list_or_tuple_sliced_past_its_end(monkeypatch, start, stop):
     with pytest.raises(NkiValidationError, match=r"test_frontend.py:\d+: .* a slice past the end"):
         cut(X, start, stop)
     assert leading((1, 2), 3) == (1, 2)
+
+
+def test_the_warning_of_such_a_slice_points_at_the_launch(monkeypatch):
+    monkeypatch.setenv(FRONTEND, "")
+    with pytest.warns(UserWarning, match="a slice past the end") as caught:
+        cut(X, 0, 3)
+    assert caught[0].filename == __file__

@@ -88,6 +88,11 @@ def test_a_kernel_sees_a_foreign_dtype_but_cannot_use_it():
     assert seen == ["float64"]
 
 
+def test_a_refused_argument_points_at_the_launch():
+    with pytest.raises(NkiValidationError, match=r"test_launch.py:\d+: launch: x must not be"):
+        scale(X.astype("float8_e4m3fn"))
+
+
 def test_a_tuple_is_a_constant_and_nothing_is_no_result():
     assert run(lambda shape: stored(tile(*shape)), (2, 3)).shape == (2, 3)
 

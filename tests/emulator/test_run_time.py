@@ -53,6 +53,24 @@ def test_an_engine_takes_an_offset_from_trn2_on(monkeypatch):
         run(body, X, column(1))
 
 
+def test_an_offset_also_moves_an_operand_that_is_taken_apart():
+    def second_half(halves):
+        return halves.select(1, tile(1, 1, dtype=nl.int32, value=1))
+
+    def search(x):
+        found = blank(1, 5, dtype=nl.int32)
+        nisa.nonzero_with_count(found, second_half(loaded(x)))
+        return stored(found)
+
+    def gather(x):
+        halves, indices = tile(128, 2, 8), tile(128, 2, dtype=nl.int32, value=1)
+        nisa.dma_copy(second_half(halves), x.ap([[4, 256], [1, 4]], vector_offset=indices))
+        return stored(halves)
+
+    assert run(search, np.int32([[[1, 0, 0, 0], [0, 0, 1, 1]]])).tolist() == [[2, 3, -1, -1, 2]]
+    assert (run(gather, X) == [np.zeros(8), np.tile(X[1], 2)]).all()
+
+
 def by_range(count, body):
     for row in nl.dynamic_range(count):
         body(row)

@@ -1,6 +1,7 @@
 """A launch's arguments as the kernel sees them, and its results as the caller does."""
 
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -28,24 +29,17 @@ def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any) -> An
     return function(name, value)
 
 
-class Journal(Watcher):
-    """What a launch overwrites in its arguments, so that one which is stopped can be undone.
+class Journal(Watcher, ExitStack):
+    """What a launch overwrites in its arguments, which is put back on leaving the block.
 
     Unlike a copy of the arguments, it costs nothing for the rows that the launch leaves alone.
     """
-
-    def __init__(self) -> None:
-        self._overwritten: list[tuple[np.ndarray, Rows, np.ndarray]] = []
 
     def write(self, instruction: Instruction, dst: Tensor, rows: Rows, values: np.ndarray) -> None:
         self.keep(bits(array(dst)), rows)
 
     def keep(self, target: np.ndarray, rows: Rows = ...) -> None:
-        self._overwritten.append((target, rows, np.array(target[rows])))
-
-    def undo(self) -> None:
-        for target, rows, values in reversed(self._overwritten):
-            target[rows] = values
+        self.callback(target.__setitem__, rows, np.array(target[rows]))
 
 
 class Arguments:

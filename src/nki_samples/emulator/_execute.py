@@ -30,25 +30,68 @@ def execute(traces: list[Trace], chip: str, watchers: dict[Allocation, list[Watc
         watcher.settle()
 
 
+class PlacedTiles:
+    """The tiles with an `address` in one core's SBUF or PSUM, which share bytes where they overlap.
+
+    Each keeps its own array, as other tiles do. When one is used, those that it overlaps hand their
+    bytes back to the buffer, and it takes its own from there.
+    """
+
+    def __init__(self, buffer: MemoryRegion, chip: str) -> None:
+        shape = (PARTITIONS, capacity(buffer, chip))
+        self._bytes, self._written = np.zeros(shape, np.uint8), np.zeros(shape, bool)
+        self._current: dict[Allocation, tuple[slice, slice]] = {}
+
+    def use(self, tile: Allocation, partition: int, byte: int) -> None:
+        if tile in self._current:
+            return
+        place = np.s_[partition : partition + tile.shape[0], byte : byte + tile.partition_bytes]
+        for other, theirs in list(self._current.items()):
+            sides = zip(place, theirs, strict=True)
+            if all(one.start < two.stop and two.start < one.stop for one, two in sides):
+                self._hand_back(other)
+        self._current[tile] = place
+        tile.data = self._bytes[place].flatten()
+        tile.from_matmul = Mask()
+        written = self._written[place]
+        if written.all() or not written.any():
+            tile.undefined = Mask(not written[0, 0])
+        else:
+            tile.undefined = Mask((~written).view(np.uint8).reshape(-1, tile.grain).max(axis=1))
+
+    def _hand_back(self, tile: Allocation) -> None:
+        place, partitions = self._current.pop(tile), tile.shape[0]
+        self._bytes[place] = np.asarray(tile.data).reshape(partitions, -1)
+        flags = tile.undefined.flags
+        if isinstance(flags, bool):
+            self._written[place] = not flags
+        else:
+            self._written[place] = (flags == 0).repeat(tile.grain).reshape(partitions, -1)
+
+
 def _run_core(trace: Trace, chip: str) -> Iterator[Instruction]:
     """Run one core's instructions, and pause at each that waits for the other core."""
     buffers: dict[MemoryRegion, PlacedTiles] = {}
     for instruction in unrolled(trace):
-        views = instruction.sources() + instruction.writes
-        for view in views:
-            if view.allocation.address:
-                if view.buffer not in buffers:
-                    buffers[view.buffer] = PlacedTiles(view.buffer, chip)
-                buffers[view.buffer].use(view.allocation, *view.allocation.address)
-        in_bounds = _shift(instruction, views)
+        in_bounds = True
+        for view in instruction.reads + instruction.writes:
+            if view.scalar_offset is not None or view.allocation.address:
+                in_bounds = _locate(instruction, buffers, chip)
+                break
         if instruction.run is None:
             yield instruction
         elif in_bounds:
             instruction.run(instruction)
 
 
-def _shift(instruction: Instruction, views: tuple[Tensor, ...]) -> bool:
-    """Move each view by its `scalar_offset`, and say whether all are still within their tensors."""
+def _locate(instruction: Instruction, buffers: dict[MemoryRegion, PlacedTiles], chip: str) -> bool:
+    """Settle where the operands are, and say whether all of them are within their tensors."""
+    views = instruction.sources() + instruction.writes
+    for tile in (view.allocation for view in views):
+        if tile.address:
+            if tile.buffer not in buffers:
+                buffers[tile.buffer] = PlacedTiles(tile.buffer, chip)
+            buffers[tile.buffer].use(tile, *tile.address)
     for view in views:
         if view.scalar_offset is None:
             continue
@@ -91,42 +134,3 @@ def check_written(output: Tensor, where: str) -> None:
             f"{output.size} elements of {output.allocation.label}, first at {first}; "
             f"{output.allocation.undefined_origin or 'they were never written'}"
         )
-
-
-class PlacedTiles:
-    """The tiles with an `address` in one core's SBUF or PSUM, which share bytes where they overlap.
-
-    Each keeps its own array, as other tiles do. When one is used, those that it overlaps hand their
-    bytes back to the buffer, and it takes its own from there.
-    """
-
-    def __init__(self, buffer: MemoryRegion, chip: str) -> None:
-        shape = (PARTITIONS, capacity(buffer, chip))
-        self._bytes, self._written = np.zeros(shape, np.uint8), np.zeros(shape, bool)
-        self._current: dict[Allocation, tuple[slice, slice]] = {}
-
-    def use(self, tile: Allocation, partition: int, byte: int) -> None:
-        if tile in self._current:
-            return
-        place = np.s_[partition : partition + tile.shape[0], byte : byte + tile.partition_bytes]
-        for other, theirs in list(self._current.items()):
-            sides = zip(place, theirs, strict=True)
-            if all(one.start < two.stop and two.start < one.stop for one, two in sides):
-                self._hand_back(other)
-        self._current[tile] = place
-        tile.data = self._bytes[place].flatten()
-        tile.from_matmul = Mask()
-        written = self._written[place]
-        if written.all() or not written.any():
-            tile.undefined = Mask(not written[0, 0])
-        else:
-            tile.undefined = Mask((~written).view(np.uint8).reshape(-1, tile.grain).max(axis=1))
-
-    def _hand_back(self, tile: Allocation) -> None:
-        place, partitions = self._current.pop(tile), tile.shape[0]
-        self._bytes[place] = np.asarray(tile.data).reshape(partitions, -1)
-        flags = tile.undefined.flags
-        if isinstance(flags, bool):
-            self._written[place] = not flags
-        else:
-            self._written[place] = (flags == 0).repeat(tile.grain).reshape(partitions, -1)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from itertools import accumulate
 from math import prod
-from operator import attrgetter, mul
+from operator import attrgetter
 from types import EllipsisType
 from typing import NoReturn, Self
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from nki_samples.emulator._errors import refuse
 from nki_samples.emulator._numbers import ITEMSIZE, UNSIGNED
+from nki_samples.emulator._patterns import contiguous_strides
 
 PARTITIONS = 128
 QUADRANT = 32  # partitions
@@ -133,8 +133,8 @@ class View:
 
     @classmethod
     def whole(cls, allocation: Allocation) -> Self:
-        innermost_first = accumulate(allocation.shape[:0:-1], mul, initial=1)
-        return cls(allocation, allocation.shape, tuple(innermost_first)[::-1], 0, allocation.dtype)
+        strides = contiguous_strides(allocation.shape)
+        return cls(allocation, allocation.shape, strides, 0, allocation.dtype)
 
     def with_pattern(self, shape: Sequence[int], strides: Sequence[int], moved: int = 0) -> Self:
         """Another view with this one's indirection, starting `moved` elements further on."""

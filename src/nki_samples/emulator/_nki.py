@@ -75,6 +75,7 @@ class Kernel:
         return pkgutil.resolve_name, (name,)
 
     def _launch(self, chip: str, given: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
+        """Trace each core, check the traces together, and execute them unless only recording."""
         record = current_recording()
         arguments = Arguments(chip, takes_meta=record is not None)
         bound = inspect.signature(self.func).bind(*given[0], **given[1])
@@ -97,7 +98,7 @@ class Kernel:
 
             recorded = []
             if record is not None:
-                recorded = [list(trace) for trace in traces]
+                recorded = [list(trace) for trace in traces]  # since executing empties a trace
                 record.launches.append(Launch(self.func.__name__, chip, recorded))
             computed = record is None or (record.values and arguments.meta is None)
             if computed:
@@ -152,19 +153,16 @@ class Kernel:
     ) -> None:
         watchers = _races.watch_races(traces)
         arguments.attach(watchers)
-        journal = Journal()
         updated = [allocation for allocation in watchers if allocation in arguments]
-        for allocation in updated:
-            watchers[allocation].append(journal)
-        try:
+        with Journal() as journal:  # so that an error or Ctrl-C leaves the arguments as they were
+            for allocation in updated:
+                watchers[allocation].append(journal)
             execute(traces, chip, watchers)
             for output in outputs + [Tensor.whole(allocation) for allocation in updated]:
                 check_written(output, self._where())
             for allocation in updated:
                 arguments.write_back(allocation, journal)
-        except BaseException:  # Ctrl-C included
-            journal.undo()
-            raise
+            journal.pop_all()  # the updates stay
 
     def _where(self) -> str:
         code = inspect.unwrap(self.func).__code__

@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
 from typing import Any
 
 from nki_samples.emulator._errors import refuse
@@ -40,6 +42,11 @@ def steps_and_counts(pattern: Pattern, limit: int) -> tuple[tuple[int, ...], tup
     return integers("strides", steps), counts
 
 
+@lru_cache(256)
+def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (*(prod(shape[axis:]) for axis in range(1, len(shape))), 1)
+
+
 def repeats(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return any(count > 1 and not stride for count, stride in zip(shape, strides, strict=True))
 
@@ -60,6 +67,7 @@ def span(index: Any, length: int) -> tuple[int, int, int]:
     return start, (stop - start + step - 1) // step, step
 
 
+@lru_cache(256)
 def reshaped_strides(
     shape: tuple[int, ...], strides: tuple[int, ...], new_shape: tuple[int, ...]
 ) -> tuple[int, ...] | None:

@@ -41,7 +41,7 @@ class Tensor(View):
             refuse(f"{self} takes at most {self.ndim} indices, got {len(keys)}")
         shape, strides, offset = [], [], 0
         for axis, index in enumerate(keys):
-            if isinstance(index, (Tensor, Register)):
+            if type(index) is not slice and isinstance(index, (Tensor, Register)):
                 self._require_direct()
                 return self._moved_by(index, axis, self[(*keys[:axis], 0, *keys[axis + 1 :])])
             start, count, step = _patterns.span(index, self.shape[axis])
@@ -51,7 +51,7 @@ class Tensor(View):
             partitions = axis == 0 and self.allocation.on_chip
             if partitions and step != 1:
                 refuse(f"partitions must be contiguous, got step {step}")
-            if partitions or isinstance(index, slice):
+            if partitions or type(index) is slice:
                 shape.append(count)
                 strides.append(self.strides[axis] * step)
         shape += self.shape[len(keys) :]

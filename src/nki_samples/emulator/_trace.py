@@ -82,7 +82,7 @@ class Launch:
 @dataclass(slots=True)
 class Recording:
     values: bool
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[Launch]
 
 
 @dataclass(slots=True)
@@ -164,9 +164,9 @@ def recording(values: bool = False) -> Iterator[list[Launch]]:
     Without `values` nothing executes: arguments are neither read nor written, and results are
     zeros whose pages are never touched.
     """
-    record = Recording(values)
-    with setting(RECORDING, record):
-        yield record.launches
+    launches: list[Launch] = []
+    with setting(RECORDING, Recording(values, launches)):
+        yield launches
 
 
 def current_core() -> Core:
@@ -176,22 +176,11 @@ def current_core() -> Core:
     return core
 
 
-def _check_room(chip: str, operands: tuple[Tensor, ...]) -> None:
-    """The compiler spills tiles to make room, but one instruction's must all be there at once."""
-    tiles = {operand.allocation for operand in operands}
-    needed = sum(tile.partition_bytes for tile in tiles if tile.buffer in SBUF and not tile.address)
-    if needed > USABLE_SBUF_BYTES[chip]:
-        refuse(
-            f"the operands' tiles must together fit the {USABLE_SBUF_BYTES[chip]} bytes of a "
-            f"partition of sbuf on {chip}, got {needed}"
-        )
-
-
 def issue(
     instruction: str,
     engine: str,
     dst: Tensor | tuple[Tensor, ...],
-    reads: tuple[Tensor, ...],
+    operands: tuple[object, ...],
     run: Callable[[Instruction], object] | None,
     name: str | None,
     **options: Any,
@@ -201,7 +190,17 @@ def issue(
     if name:
         core.claim("instruction", name)
     writes = dst if isinstance(dst, tuple) else (dst,)
-    _check_room(core.chip, writes + reads)
+    reads = tuple([operand for operand in operands if isinstance(operand, Tensor)])
+    # The compiler spills tiles to make room, but one instruction's must all be there at once.
+    needed = 0
+    for tile in {view.allocation for view in writes + reads}:
+        if tile.buffer in SBUF and not tile.address:
+            needed += tile.partition_bytes
+    if needed > USABLE_SBUF_BYTES[core.chip]:
+        refuse(
+            f"the operands' tiles must together fit the {USABLE_SBUF_BYTES[core.chip]} bytes of a "
+            f"partition of sbuf on {core.chip}, got {needed}"
+        )
     core.trace.append(
         Instruction(instruction, engine, reads, writes, options, core.index, *kernel_line(), run)
     )

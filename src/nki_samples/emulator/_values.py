@@ -10,8 +10,9 @@ from math import prod
 
 import numpy as np
 
-from nki_samples.emulator._memory import Allocation, Mask, Register, Rows
-from nki_samples.emulator._numbers import NUMPY, as_float32, bits, cast
+from nki_samples.emulator._memory import Allocation, Register, Rows
+from nki_samples.emulator._numbers import INTEGERS, NUMPY, as_float32, bits, cast
+from nki_samples.emulator._patterns import contiguous_strides
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction
 
@@ -67,21 +68,23 @@ def scalar(instruction: Instruction, source: Tensor | Register | int) -> int:
 
 
 def aligned(operand: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """An operand of `shape`'s size, or of one element a partition, made to broadcast to it."""
+    """An operand of `shape`'s size, or a column or a constant, made to broadcast to `shape`."""
     if operand.size == prod(shape):
         return operand.reshape(shape)
-    return operand.reshape(shape[:1] + (1,) * (len(shape) - 1))
+    return operand.reshape((-1,) + (1,) * (len(shape) - 1))
 
 
-def undefined(tensor: Tensor, route: Route | None = None, rows: Rows = ...) -> Undefined:
-    """Which elements of a tensor derive from unwritten memory, or which results those reach."""
-    mask = tensor.allocation.undefined.within(tensor, rows)
+def undefined(operand: Tensor | float, route: Route | None = None, rows: Rows = ...) -> Undefined:
+    """Which elements of an operand derive from unwritten memory, or which results those reach."""
+    if not isinstance(operand, Tensor) or operand.allocation.undefined.flags is False:
+        return None
+    mask = operand.allocation.undefined.within(operand, rows)
     return mask if mask is None or route is None else route(mask)
 
 
-def undefined_where(tensor: Tensor, used: np.ndarray) -> Undefined:
-    """For results that take only some elements of a tensor."""
-    return undefined(tensor, lambda mask: mask.reshape(used.shape) & used)
+def undefined_where(operand: Tensor | float, used: np.ndarray) -> Undefined:
+    """For results that take only some elements of an operand."""
+    return undefined(operand, lambda mask: mask.reshape(used.shape) & used)
 
 
 def by_partition(tile: Tensor) -> Undefined:
@@ -107,13 +110,18 @@ def write(
     They derive from unwritten memory wherever one of `spoilt` says so.
     """
     target = array(dst)
-    values = bits(values if values.dtype == target.dtype else cast(values, target.dtype))
-    if rows is ...:
-        values = values.reshape(dst.shape)
+    if values.dtype != target.dtype:
+        # Storing rounds to a float dtype by itself, which spares a copy of a tile.
+        rounds_itself = dst.allocation.on_chip and dst.dtype not in INTEGERS
+        values = as_float32(values) if rounds_itself else cast(values, target.dtype)
+    if values.dtype == target.dtype:
+        target, values = bits(target), bits(values)
+    shape = dst.shape if rows is ... else values.shape
+    values = aligned(values, shape)
     for watcher in watchers(dst):
         watcher.write(instruction, dst, rows, values)
-    bits(target)[rows] = values
-    mark_written(instruction, dst, union(values.shape, spoilt), rows)
+    target[rows] = values
+    mark_written(instruction, dst, union(shape, spoilt), rows)
 
 
 def move(
@@ -125,28 +133,29 @@ def move(
 
 
 def mark_written(
-    instruction: Instruction, dst: Tensor, spoilt: Undefined = None, rows: Rows = ...
+    instruction: Instruction, dst: Tensor, spoilt: Undefined, rows: Rows = ...
 ) -> None:
     """Record a write to `dst`, of values that derive from unwritten memory where `spoilt`."""
-    allocation = dst.allocation
+    allocation, mask = dst.allocation, dst.allocation.undefined
     allocation.from_matmul.mark(dst, False)
     if spoilt is not None:
         allocation.undefined_origin = _origin(instruction)
-    elif allocation.undefined.flags is False or (rows is ... and _covers_allocation(dst)):
-        allocation.undefined.flags = False
+    elif mask.flags is False or (rows is ... and _covers_allocation(dst)):
+        mask.flags = False
         return
-    allocation.undefined.mark(dst, False if spoilt is None else spoilt, rows)
+    mask.mark(dst, False if spoilt is None else spoilt, rows)
     # Once enough has been written to fill the allocation, see whether the mask's bytes can go.
     allocation.bytes_until_recheck -= dst.size * dst.itemsize
     if allocation.bytes_until_recheck <= 0:
         allocation.bytes_until_recheck = allocation.nbytes
-        if not np.max(allocation.undefined.flags):
-            allocation.undefined = Mask()
+        if not np.asarray(mask.flags).max():
+            mask.flags = False
 
 
 def _covers_allocation(tensor: Tensor) -> bool:
-    size = tensor.allocation.nbytes / tensor.itemsize
-    return tensor.size == size and tensor.runs(0) == (size, [])
+    if tensor.size * tensor.itemsize != tensor.allocation.nbytes:
+        return False
+    return tensor.strides == contiguous_strides(tensor.shape) or tensor.runs(0) == (tensor.size, [])
 
 
 def _origin(instruction: Instruction) -> str:

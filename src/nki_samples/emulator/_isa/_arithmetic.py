@@ -34,7 +34,7 @@ class _Step(NamedTuple):
     reverse: bool = False  # whether that comes first
 
 
-def _evaluate(steps: list[_Step], instruction: Instruction, on_bits: bool = False) -> np.ndarray:
+def _evaluate(steps: list[_Step], on_bits: bool, instruction: Instruction) -> np.ndarray:
     """Apply `steps` to the first operand, in float32 or on bits. Returns the result uncast."""
     (dst,) = instruction.writes
     read = bits if on_bits else as_float32
@@ -83,7 +83,7 @@ def tensor_tensor(
         for tile in tiles:
             if tile.dtype not in INTEGERS:
                 refuse(f"tiles must be integers on trn1's GpSimd engine (NCC_IXCG965), got {tile}")
-    run = partial(_evaluate, [_Step(op.ufunc, data2)], on_bits=on_bits)
+    run = partial(_evaluate, [_Step(op.ufunc, data2)], on_bits)
     issue("tensor_tensor", runs_on, dst, (data1, data2), run, name, op=op.name)
 
 
@@ -111,9 +111,9 @@ def tensor_scalar(
         steps.append(_checked_step("operand1", op1, operand1, reverse1, dst))
     elif operand1 is not None:
         refuse(f"operand1 must be None without op1, got {operand1}")
-    reads = _tensors(data, operand0, operand1)
+    reads = (data, operand0, operand1)
     if on_bits:
-        check.bitwise(dst, *reads)
+        check.bitwise(dst, *(tile for tile in reads if isinstance(tile, Tensor)))
         if isinstance(operand0, float) or isinstance(operand1, float):
             refuse(f"a bitwise operator needs integer operands, got {operand0} and {operand1}")
     suits_scalar = ops in _SCALAR_ENGINE_OPS or (current_core().chip == "trn3" and not on_bits)
@@ -124,7 +124,7 @@ def tensor_scalar(
     runs_on = check.engine(engine, *engines)
     if runs_on == "scalar":
         steps.append(_Step(flush))
-    issue("tensor_scalar", runs_on, dst, reads, partial(_evaluate, steps, on_bits=on_bits), name)
+    issue("tensor_scalar", runs_on, dst, reads, partial(_evaluate, steps, on_bits), name)
 
 
 def scalar_tensor_tensor(
@@ -142,9 +142,10 @@ def scalar_tensor_tensor(
     check.operator("op0", op0, "arithmetic")
     check.operator("op1", op1, "arithmetic")
     check.matching(dst, data=data, operand1=operand1)
-    reads = (data, *check.column("operand0", operand0, dst), operand1)
+    check.column("operand0", operand0, dst)
     steps = [_Step(op0.ufunc, operand0, reverse0), _Step(op1.ufunc, operand1, reverse1)]
-    issue("scalar_tensor_tensor", "vector", dst, reads, partial(_evaluate, steps), name)
+    run = partial(_evaluate, steps, False)
+    issue("scalar_tensor_tensor", "vector", dst, (data, operand0, operand1), run, name)
 
 
 def tensor_scalar_reduce(
@@ -166,9 +167,8 @@ def tensor_scalar_reduce(
     step = _checked_step("operand0", op0, operand0, reverse0, dst)
     allowed = "add multiply maximum minimum"
     reduction = Reduction("vector", dst, reduce_op, allowed, reduce_cmd, reduce_init)
-    reads = _tensors(data, operand0, *reduction.reads)
-    run = reduction.after(partial(_evaluate, [step]))
-    issue("tensor_scalar_reduce", "vector", dst, reads, run, name)
+    run = partial(_evaluate, [step], False)
+    reduction.issue("tensor_scalar_reduce", (data, operand0), run, name)
     reduction.read_into(reduce_res, reduce_res_negate)
 
 
@@ -182,10 +182,6 @@ def _checked_step(
         return _Step(op.ufunc)
     check.column(argument, operand, dst, None if op.kind == "bitwise" else "float32")
     return _Step(op.ufunc, operand, reverse)
-
-
-def _tensors(*operands: Tensor | float | None) -> tuple[Tensor, ...]:
-    return tuple([operand for operand in operands if isinstance(operand, Tensor)])
 
 
 def activation(
@@ -209,13 +205,13 @@ def activation(
     check.column("scale", scale, dst, "float32")
     if op.name != "copy":
         steps += [_Step(op.ufunc), _Step(flush)]
-    reads, run = _tensors(data, bias, scale), partial(_evaluate, steps)
+    reads, run = (data, bias, scale), partial(_evaluate, steps, False)
     if reduce_res is None and reduce_cmd is _enums.reduce_cmd.idle:
         copies = op.name == "copy" and scale == 1 and not bias
         issue("activation", "scalar", dst, reads, run, name, copies=copies)
         return
     reduction = Reduction("scalar", dst, reduce_op, "add", reduce_cmd)
-    issue("activation", "scalar", dst, reads, reduction.after(run), name)
+    reduction.issue("activation", reads, run, name)
     reduction.read_into(reduce_res)
 
 
@@ -267,7 +263,8 @@ def activation_reduce(
 
 def reciprocal(dst: Tensor, data: Tensor, name: str | None = None) -> None:
     check.matching(dst, data=data)
-    issue("reciprocal", "vector", dst, (data,), partial(_evaluate, [_Step(np.reciprocal)]), name)
+    run = partial(_evaluate, [_Step(np.reciprocal)], False)
+    issue("reciprocal", "vector", dst, (data,), run, name)
 
 
 def exponential(
@@ -283,7 +280,7 @@ def exponential(
     check.chip("trn3")
     check.matching(dst, src=src)
     reduction = Reduction("vector", dst, np.add, "add", reduce_cmd, reduce_init)
-    reads = (src, *check.column("max_value", max_value, dst, "float32"), *reduction.reads)
-    run = partial(_evaluate, [_Step(np.subtract, max_value), _Step(np.exp)])
-    issue("exponential", "vector", dst, reads, reduction.after(run), name)
+    check.column("max_value", max_value, dst, "float32")
+    run = partial(_evaluate, [_Step(np.subtract, max_value), _Step(np.exp)], False)
+    reduction.issue("exponential", (src, max_value), run, name)
     reduction.read_into(reduce_res)

@@ -79,19 +79,15 @@ def matching(dst: Tensor, buffers: Buffers = ON_CHIP, **sources: Tensor) -> None
         refuse(f"{' and '.join(sources)} must not both be in psum")
 
 
-def column(
-    argument: str, operand: Tensor | float | None, dst: Tensor, dtype: str | None = None
-) -> tuple[Tensor, ...]:
-    """A constant, or one value a partition. Returns the tensors that this adds to the reads."""
+def column(argument: str, operand: object, dst: Tensor, dtype: str | None = None) -> None:
+    """A constant, or one value a partition."""
     if not isinstance(operand, Tensor):
-        number(argument, operand)
-        return ()
+        return number(argument, operand)
     tile(argument, operand)
     if operand.size != dst.shape[0] or operand.shape[0] != dst.shape[0]:
         refuse(f"{argument} must be a constant or of shape [{dst.shape[0]}, 1], got {operand}")
     if dtype is not None and operand.dtype != dtype:
         refuse(f"{argument} must be {dtype}, got {operand}")
-    return (operand,)
 
 
 def size(

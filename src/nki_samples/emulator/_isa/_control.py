@@ -1,4 +1,4 @@
-"""Registers, loops that run on the device, and the meetings of two cores.
+"""Control: registers, loops that run on the device, the meetings of two cores, and printing.
 
 A loop's body is traced once, and the launch repeats it.
 """
@@ -11,11 +11,13 @@ import numpy as np
 from nki_samples.emulator._errors import kernel_line, not_offered, refuse
 from nki_samples.emulator._isa import _check as check
 from nki_samples.emulator._isa import _enums
-from nki_samples.emulator._memory import HBM, SBUF, SHARED_HBM, Register
-from nki_samples.emulator._numbers import INTEGERS, NUMPY
+from nki_samples.emulator._memory import HBM, ON_CHIP, SBUF, SHARED_HBM, Register
+from nki_samples.emulator._numbers import INTEGERS, NUMPY, as_float32
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction, current_core, issue
-from nki_samples.emulator._values import scalar, write
+from nki_samples.emulator._values import array, scalar, undefined, write
+
+Bound = int | Register
 
 
 class VirtualRegister(Register):
@@ -27,9 +29,6 @@ class VirtualRegister(Register):
             return False
         _begin_loop(partial(_until_zero, self), while_line=kernel_line())
         return True
-
-
-Bound = int | VirtualRegister
 
 
 def register_alloc(x: int | None = None) -> VirtualRegister:
@@ -65,7 +64,7 @@ def _set(instruction: str, dst: Register, src: Tensor | Register | int) -> None:
     def run(instruction: Instruction) -> None:
         dst.value = scalar(instruction, src)
 
-    issue(instruction, "sync", (), (src,) if isinstance(src, Tensor) else (), run, None)
+    issue(instruction, "sync", (), (src,), run, None)
 
 
 def _check_element(argument: str, tensor: Tensor) -> None:
@@ -186,3 +185,15 @@ def _check_two_cores() -> None:
     core = current_core()
     if core.grid != 2:
         refuse(f"needs two cores, as kernel[2] on trn2 or trn3, got one core on {core.chip}")
+
+
+def device_print(print_prefix: str, tensor: Tensor) -> None:
+    """Print a tensor when the launch reaches this point. Unwritten elements show as `--`."""
+    check.tensor("tensor", tensor, ON_CHIP + HBM)
+
+    def run(instruction: Instruction) -> None:
+        values, unwritten = array(tensor), undefined(tensor)
+        shown = values if tensor.dtype in INTEGERS else as_float32(values)
+        print(print_prefix, shown if unwritten is None else np.ma.array(shown, mask=unwritten))
+
+    issue("device_print", "sync", (), (tensor,), run, None)

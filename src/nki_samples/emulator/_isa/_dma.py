@@ -127,9 +127,10 @@ def _checked_queue(priority: int | None, dge_mode: _enums.dge_mode) -> str:
         if priority not in range(4):
             refuse(f"priority must be 0 to 3, got {priority}")
     # AWS documents numbers as refused, yet its own kernels pass 0 and 3.
-    if type(dge_mode) is not int or dge_mode not in (0, 3):
-        check.member("dge_mode", dge_mode, _enums.dge_mode)
-    return _enums.dge_mode(dge_mode).name
+    if type(dge_mode) is int and dge_mode in (0, 3):
+        dge_mode = _enums.dge_mode(dge_mode)
+    check.member("dge_mode", dge_mode, _enums.dge_mode)
+    return dge_mode.name
 
 
 def _check_operands(
@@ -208,11 +209,12 @@ def _transfer(
     shape = dst.shape
     if indirect := next((tensor for tensor in (dst, *srcs) if tensor.vector_offset), None):
         lanes, rows = _live_lanes(instruction, indirect, skipping_hangs)
-        shape = (len(rows), *shape[1:])
+        shape = (len(rows), *dst.shape[1:])
         if indirect.shape[0] != dst.shape[0]:  # a batch fills one partition after another
             dst = dst.reshape((PARTITIONS, indirect.shape[0] // PARTITIONS, indirect.free_size))
-            shape = dst.shape if lanes is ... else (len(rows), indirect.free_size)
-            lanes = ... if lanes is ... else np.divmod(lanes, dst.shape[1])
+            shape = (len(rows), indirect.free_size)
+            if lanes is not ...:
+                lanes = np.divmod(lanes, dst.shape[1])  # each one's partition, and its slot there
 
     terms, spoilt = [], []
     for src in srcs:

@@ -9,12 +9,13 @@ from nki_samples.emulator._errors import not_offered, refuse
 from nki_samples.emulator._isa import _check as check
 from nki_samples.emulator._isa import _enums
 from nki_samples.emulator._isa._reductions import Reduction
-from nki_samples.emulator._memory import ON_CHIP, REACHES, SBUF
+from nki_samples.emulator._memory import REACHES, SBUF
 from nki_samples.emulator._numbers import INTEGERS, MAXIMUM, NUMPY, MathOperator, bits, cast, flush
 from nki_samples.emulator._patterns import Pattern, integers, steps_and_counts
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction, current_core, issue
 from nki_samples.emulator._values import (
+    aligned,
     array,
     mark_written,
     matrix,
@@ -55,29 +56,25 @@ def tensor_copy_predicated(
 ) -> None:
     """Copy where `predicate` is not zero, and leave the rest of `dst`."""
     if isinstance(src, Tensor):
-        sources = {"src": src, "predicate": predicate}
+        check.matching(dst, src=src, predicate=predicate)
+        if src.dtype != dst.dtype:
+            refuse(f"src must have dst's dtype, got {src} and {dst}")
+        if reverse_pred:
+            refuse(f"src must be a number with reverse_pred (NKI 0.7), got {src}")
     else:
         check.number("src", src)
-        sources = {"predicate": predicate}
-    check.matching(dst, ON_CHIP, **sources)
-    if isinstance(src, Tensor) and src.dtype != dst.dtype:
-        refuse(f"src must have dst's dtype, got {src} and {dst}")
-    if isinstance(src, Tensor) and reverse_pred:
-        refuse(f"src must be a number with reverse_pred (NKI 0.7), got {src}")
+        check.matching(dst, predicate=predicate)
     if NUMPY[predicate.dtype].kind != "u":
         refuse(f"predicate must be uint8, uint16 or uint32, got {predicate}")
 
     def run(instruction: Instruction) -> None:
         chosen = (array(predicate).reshape(dst.shape) == 0) == bool(reverse_pred)
-        if isinstance(src, Tensor):
-            values, copied = array(src).reshape(dst.shape), undefined_where(src, chosen)
-        else:
-            values, copied = cast(np.array([src]), NUMPY[dst.dtype]), None
-        np.copyto(bits(array(dst)), bits(values), where=chosen)
-        spoilt = [copied, undefined_where(dst, ~chosen), undefined(predicate)]
+        values = array(src) if isinstance(src, Tensor) else cast(np.array([src]), NUMPY[dst.dtype])
+        np.copyto(bits(array(dst)), aligned(bits(values), dst.shape), where=chosen)
+        spoilt = undefined_where(src, chosen), undefined_where(dst, ~chosen), undefined(predicate)
         mark_written(instruction, dst, union(dst.shape, spoilt))
 
-    issue("tensor_copy_predicated", "vector", dst, tuple(sources.values()), run, name)
+    issue("tensor_copy_predicated", "vector", dst, (src, predicate), run, name)
 
 
 def memset(
@@ -97,8 +94,7 @@ def memset(
             not_offered(f"a value outside the range of {dst.dtype}, got {value}")
 
     def run(instruction: Instruction) -> None:
-        array(dst)[...] = int(value) if limits else np.float32(value)
-        mark_written(instruction, dst)
+        write(instruction, dst, np.array(int(value), limits.dtype) if limits else matrix(value))
 
     issue("memset", runs_on, dst, (), run, name)
 
@@ -181,16 +177,16 @@ def range_select(
     if np.float32(on_false_value) != _LOWEST:
         refuse(f"on_false_value must be the lowest float32, got {on_false_value}")
     first, second = _comparison("comp_op0", comp_op0), _comparison("comp_op1", comp_op1)
-    reads = check.column("bound0", bound0, dst, "float32")
-    reads += check.column("bound1", bound1, dst, "float32")
+    check.column("bound0", bound0, dst, "float32")
+    check.column("bound1", bound1, dst, "float32")
 
     def chosen() -> np.ndarray:
         positions = range_start + np.arange(dst.free_size, dtype=np.float32)
         return first(positions, matrix(bound0)) & second(positions, matrix(bound1))
 
     reduction = Reduction("vector", dst, reduce_op, "maximum", reduce_cmd)
-    run = reduction.after(partial(_select, chosen, _LOWEST))
-    issue("range_select", "vector", dst, (on_true_tile, *reads), run, name)
+    run = partial(_select, chosen, _LOWEST)
+    reduction.issue("range_select", (on_true_tile, bound0, bound1), run, name)
     reduction.read_into(reduce_res)
 
 
@@ -213,10 +209,10 @@ def select_reduce(
     check.dtype("predicate", predicate, "int8", "uint8", "int16", "uint16", "bool")
     if on_true.dtype in ("int32", "uint32"):
         refuse(f"on_true must not be int32 or uint32, got {on_true}")
-    reads = (on_true, predicate, *check.column("on_false", on_false, dst))
+    check.column("on_false", on_false, dst)
     reduction = Reduction("vector", dst, reduce_op, "maximum", reduce_cmd)
     run = partial(_select, lambda: (matrix(predicate) == 0) == bool(reverse_pred), on_false)
-    issue("select_reduce", "vector", dst, reads, reduction.after(run), name)
+    reduction.issue("select_reduce", (on_true, predicate, on_false), run, name)
     reduction.read_into(reduce_res)
 
 

@@ -45,7 +45,8 @@ def nc_matmul(
     trn3 = chip == "trn3"  # whose results may be bfloat16, and fill all of PSUM
     rows = _rows_a_partition(perf_mode, stationary, moving)
     widest = PSUM_BANKS * PSUM_BANK_BYTES // dst.itemsize if trn3 else _MAX_MOVING
-    for argument, tile, limit in ("stationary", stationary, PARTITIONS), ("moving", moving, widest):
+    factors = [("stationary", stationary, PARTITIONS), ("moving", moving, widest)]
+    for argument, tile, limit in factors:
         check.tile(argument, tile, SBUF)
         if tile.dtype in INTEGERS:
             refuse(f"{argument} must have a float dtype, got {tile}")
@@ -83,6 +84,7 @@ def _multiply(instruction: Instruction) -> None:
     (dst,), (stationary, moving) = instruction.writes, instruction.reads
     depth = moving.shape[0] * instruction.options["rows"]
     product = matrix(stationary).reshape(depth, -1).T @ matrix(moving).reshape(depth, -1)
+    # An unwritten element of `stationary` spoils a row of the product, and of `moving` a column.
     spoilt = [
         undefined(stationary, lambda mask: mask.reshape(depth, -1).max(axis=0)),
         undefined(moving, lambda mask: np.tile(mask.reshape(depth, -1).max(axis=0), len(product))),

@@ -14,20 +14,11 @@ from nki_samples.emulator._memory import PARTITIONS, SBUF, Allocation, MemoryReg
 from nki_samples.emulator._numbers import MAXIMUM, MINIMUM, NUMPY, MathOperator, as_float32, bits
 from nki_samples.emulator._tensor import Tensor
 from nki_samples.emulator._trace import Instruction, current_core, issue
-from nki_samples.emulator._values import (
-    Route,
-    Undefined,
-    array,
-    by_partition,
-    matrix,
-    undefined,
-    union,
-    write,
-)
+from nki_samples.emulator._values import Route, array, by_partition, matrix, undefined, union, write
 
 _MOST_STATISTICS = 512
 # The operators that an accumulator takes, and the value that a reset gives it.
-_OPERATORS: dict[str, tuple[Any, float]] = {
+_OPERATORS: dict[str, tuple[Any, Tensor | float]] = {
     "add": (np.add, 0),
     "subtract": (np.subtract, 0),
     "multiply": (np.multiply, 1),
@@ -57,10 +48,10 @@ class Reduction:
         if name not in allowed.split() and command.name not in ("idle", "reset"):
             refuse(f"reduce_op must be one of {', '.join(allowed.split())}, got {op}")
         self.engine, self.dst, self.command = engine, dst, command.name
-        self.ufunc, identity = _OPERATORS.get(name, _OPERATORS["add"])
-        loads = command.name == "load_reduce"
-        self.reads = check.column("the initial value", initial, dst, "float32") if loads else ()
-        self.initial = initial if loads and initial is not None else identity
+        self.ufunc, self.initial = _OPERATORS.get(name, _OPERATORS["add"])
+        if self.command == "load_reduce":
+            check.column("the initial value", initial, dst, "float32")
+            self.initial = self.initial if initial is None else initial
         registers = current_core().accumulators
         if engine not in registers:
             label = f"the {engine} engine's accumulators"
@@ -70,8 +61,7 @@ class Reduction:
     def start(self, instruction: Instruction) -> np.ndarray:
         """The accumulators, once any reset or load is done."""
         if self.command not in ("idle", "reduce"):
-            initial = np.broadcast_to(matrix(self.initial), self.registers.shape)
-            write(instruction, self.registers, initial, *map(undefined, self.reads))
+            write(instruction, self.registers, matrix(self.initial), undefined(self.initial))
         return array(self.registers)
 
     def finish(self, instruction: Instruction, totals: np.ndarray) -> None:
@@ -79,8 +69,10 @@ class Reduction:
         if (spoilt := by_partition(self.dst)) is not None:
             write(instruction, self.registers, totals, spoilt, undefined(self.registers))
 
-    def after(self, compute: Compute) -> Callable[[Instruction], None]:
-        """`compute`, and then the reduction of what it gave."""
+    def issue(
+        self, name: str, operands: tuple[object, ...], compute: Compute, label: str | None
+    ) -> None:
+        """Issue an instruction that runs `compute`, and then reduces what that gave."""
 
         def run(instruction: Instruction) -> None:
             earlier = self.start(instruction)
@@ -89,13 +81,14 @@ class Reduction:
                 terms = np.hstack([earlier, values.reshape(len(earlier), -1)])
                 self.finish(instruction, self.ufunc.accumulate(terms, axis=1)[:, -1:])
 
-        return run
+        issue(name, self.engine, self.dst, (*operands, self.initial), run, label)
 
     def read_into(self, result: Tensor | None, negate: bool = False) -> None:
         """Reading the accumulators takes an instruction of its own."""
         if result is None:
             return
-        if not check.column("reduce_res", result, self.dst):
+        check.column("reduce_res", result, self.dst)
+        if not isinstance(result, Tensor):
             refuse(f"reduce_res must be a tile, got {result!r}")
 
         def run(instruction: Instruction) -> None:
@@ -179,7 +172,7 @@ def tensor_tensor_scan(
     check.operator("op0", op0, "arithmetic")
     check.operator("op1", op1, "arithmetic")
     check.matching(dst, data0=data0, data1=data1)
-    reads = (data0, data1, *check.column("initial", initial, dst))
+    check.column("initial", initial, dst)
 
     def run(instruction: Instruction) -> None:
         state = matrix(initial).ravel()
@@ -187,9 +180,9 @@ def tensor_tensor_scan(
         for a, b, out in zip(matrix(data0).T, matrix(data1).T, result.T, strict=True):
             inner = op0.ufunc(state, a) if reverse0 else op0.ufunc(a, state)
             state = op1.ufunc(b, inner, out=out) if reverse1 else op1.ufunc(inner, b, out=out)
-        write(instruction, dst, result, _spoilt_onwards(result.shape, *reads))
+        _write_scanned(instruction, result, initial)
 
-    issue("tensor_tensor_scan", "vector", dst, reads, run, name)
+    issue("tensor_tensor_scan", "vector", dst, (data0, data1, initial), run, name)
 
 
 def tensor_scalar_cumulative(
@@ -209,23 +202,24 @@ def tensor_scalar_cumulative(
     if {dst.dtype, src.dtype} & {"int32", "uint32"}:
         refuse(f"dst and src must not be int32 or uint32, got {dst} and {src}")
     reduction = Reduction("vector", dst, op1, " ".join(_OPERATORS), reduce_cmd, imm1)
-    reads = (src, *check.column("imm0", imm0, dst, "float32"), *reduction.reads)
+    check.column("imm0", imm0, dst, "float32")
 
     def run(instruction: Instruction) -> None:
         state = reduction.start(instruction)[:, 0]
         result = as_float32(op0.ufunc(matrix(src), matrix(imm0)))
         for column in result.T:
             state = op1.ufunc(column, state, out=column)
-        write(instruction, dst, result, _spoilt_onwards(result.shape, reduction.registers, *reads))
+        _write_scanned(instruction, result, reduction.registers)
         reduction.finish(instruction, result[:, -1:])
 
-    issue("tensor_scalar_cumulative", "vector", dst, reads, run, name)
+    issue("tensor_scalar_cumulative", "vector", dst, (src, imm0, reduction.initial), run, name)
 
 
-def _spoilt_onwards(shape: tuple[int, ...], *operands: Tensor) -> Undefined:
+def _write_scanned(instruction: Instruction, result: np.ndarray, state: Tensor | float) -> None:
     """In a scan, an unwritten element spoils all that follows it."""
-    spoilt = union(shape, map(undefined, operands))
-    return None if spoilt is None else np.logical_or.accumulate(spoilt, axis=1)
+    spoilt = union(result.shape, map(undefined, (state, *instruction.reads)))
+    onwards = None if spoilt is None else np.logical_or.accumulate(spoilt, axis=1)
+    write(instruction, instruction.writes[0], result, onwards)
 
 
 def bn_stats(dst: Tensor, data: Tensor, name: str | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nki_samples.emulator import _memory
 from nki_samples.emulator._errors import missing_names, not_offered
-from nki_samples.emulator._isa._control import dynamic_range, fori_loop, while_loop
+from nki_samples.emulator._isa._control import device_print, dynamic_range, fori_loop, while_loop
 from nki_samples.emulator._language._allocate import *
 from nki_samples.emulator._language._elementwise import *
 from nki_samples.emulator._language._reduce import *

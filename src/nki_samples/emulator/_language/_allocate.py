@@ -17,11 +17,10 @@ from nki_samples.emulator._memory import (
     MemoryRegion,
     capacity,
 )
-from nki_samples.emulator._numbers import INTEGERS, NUMPY, as_float32, checked_dtype
+from nki_samples.emulator._numbers import NUMPY, checked_dtype
 from nki_samples.emulator._patterns import checked_shape, integers
 from nki_samples.emulator._tensor import Tensor
-from nki_samples.emulator._trace import Instruction, current_core, issue
-from nki_samples.emulator._values import array, undefined
+from nki_samples.emulator._trace import current_core
 
 sbuf = MemoryRegion.sbuf
 psum = MemoryRegion.psum
@@ -144,15 +143,3 @@ def copied(x: Tensor, dtype: str | None = None) -> Tensor:
     tile = ndarray(x.shape, dtype or x.dtype)
     _isa.tensor_copy(tile, x)
     return tile
-
-
-def device_print(print_prefix: str, tensor: Tensor) -> None:
-    """Print a tensor when the launch reaches this point. Unwritten elements show as `--`."""
-    check.tensor("tensor", tensor, ON_CHIP + HBM)
-
-    def run(instruction: Instruction) -> None:
-        values, unwritten = array(tensor), undefined(tensor)
-        shown = values if tensor.dtype in INTEGERS else as_float32(values)
-        print(print_prefix, shown if unwritten is None else np.ma.array(shown, mask=unwritten))
-
-    issue("device_print", "sync", (), (tensor,), run, None)

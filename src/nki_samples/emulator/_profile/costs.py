@@ -1,6 +1,8 @@
 """What one instruction costs by itself. docs/cost-model.md gives the source of each constant."""
 
+from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from math import gcd
 
 from nki_samples._host.chip import DMA_PEAK_BYTES_PER_NS
@@ -170,13 +172,10 @@ def transfer(instruction: Instruction, chip: str) -> Transfer:
     )
 
 
+@cache
 def _shares(first: int, count: int) -> dict[int, int]:
     """How many of the partitions from `first` on each DMA engine serves."""
-    width, end = PARTITIONS_PER_DMA_ENGINE, first + count
-    return {
-        start // width: min(start + width, end) - max(start, first)
-        for start in range(first - first % width, end, width)
-    }
+    return Counter(at // PARTITIONS_PER_DMA_ENGINE for at in range(first, first + count))
 
 
 def _contiguous_elements(view: Tensor) -> int:

@@ -37,11 +37,6 @@ class Task:
             task.followers.append(self)
             self.unmet += 1
 
-    def queue_behind(self, previous: Task | None) -> None:
-        if previous:
-            previous.next_in_queue = self
-            self.unmet += 1
-
 
 def schedule(tasks: list[Task]) -> float:
     """Give resources to tasks in the order that they become ready, and return the last end."""
