@@ -6,7 +6,6 @@ whose windows have the same pattern.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -52,20 +51,15 @@ class Blocks:
         return Blocks(self.first, outputs, np.add.outer(outer.sources, self.sources).ravel())
 
 
-@dataclass(frozen=True)
-class Axis(ABC):
+@dataclass(frozen=True, eq=False)
+class Axis:
     """Each output is made from its *window*, a range of sources."""
 
     source_length: int
     output_length: int
-
-    @abstractmethod
-    def windows(self, outputs: Integers) -> tuple[Integers, Integers]:
-        """Where each output's window starts and stops."""
-
-    def kinds(self, outputs: Integers) -> Integers:
-        """Outputs of one kind, with windows of one length, take the same instructions."""
-        return np.zeros_like(outputs)
+    # Three rows: where each output's window starts, its length, and its kind. Outputs of one
+    # kind, with windows of one length, take the same instructions.
+    pattern: NDArray[np.int32]
 
     def most_sources(self, outputs: range, size: int) -> int:
         """That any part reads, if `outputs` are taken `size` at a time."""
@@ -73,15 +67,6 @@ class Axis(ABC):
         parts = np.arange(0, len(outputs), size)
         sources = np.maximum.reduceat(starts + counts, parts) - np.minimum.reduceat(starts, parts)
         return max(1, int(sources.max()))
-
-    @cached_property
-    def pattern(self) -> NDArray[np.int32]:
-        """Three rows, with each output's first source, number of sources and kind."""
-        pattern = np.empty((3, self.output_length), np.int32)
-        for outputs in batches(range(self.output_length)):
-            starts, stops = self.windows(outputs)
-            pattern[:, outputs[0] : outputs[-1] + 1] = starts, stops - starts, self.kinds(outputs)
-        return pattern
 
     @cached_property
     def periods(self) -> dict[int, int]:
@@ -179,16 +164,15 @@ class Axis(ABC):
         return Blocks(range(first, first + size), starts - first, sources - sources[0])
 
 
-@dataclass(frozen=True)
 class Unchanged(Axis):
     """An axis such as the planes or the channels, where each output has the source in its place."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__(length, length, np.empty((3, 0), np.int32))
 
     @cached_property
     def periods(self) -> dict[int, int]:
         return {1: 1}
-
-    def windows(self, outputs: Integers) -> tuple[Integers, Integers]:
-        return outputs, outputs + 1
 
     def most_sources(self, outputs: range, size: int) -> int:
         return size

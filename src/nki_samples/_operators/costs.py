@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nki_samples._host.chip import DMA_PEAK_BYTES_PER_NS
 from nki_samples._kernels.chip import PARTITIONS
 
-ITEMSIZES = {"uint8": 1, "bfloat16": 2, "float16": 2, "float32": 4}
+ITEMSIZES = {"uint8": 1, "bfloat16": 2, "float16": 2, "float32": 4, "int32": 4}
 # The numbers in a kernel's arguments.
 MAX_CONSTANTS = 2000
 # Those of one core in one launch, beyond which it takes long to compile.
@@ -20,6 +20,8 @@ MAX_TILE = 2**15 - 1
 SBUF_BYTES = {"trn1": 172 * 1024, "trn2": 204 * 1024, "trn3": 204 * 1024}
 
 LAUNCH_NS = 13_000
+# The least that a launch's first load and last store add.
+RAMP_NS = 4000
 CYCLE_NS = 1.04  # of the Vector engine
 SCALAR_TIME = 0.8  # for what takes the Vector engine 1
 ROOFLINE_BYTES_PER_NS = DMA_PEAK_BYTES_PER_NS["trn2"]

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_samples._kernels.chip import most_partitions
-from nki_samples._kernels.regions import OUTPUTS, SOURCES, free_pattern
+from nki_samples._kernels.regions import OUTPUTS, SOURCES, SPARE_SOURCES, free_pattern
 from nki_samples._kernels.windows import ceil_div
 from nki_samples._operators import costs
-from nki_samples._operators.axis import Axis, Blocks, Integers
+from nki_samples._operators.axis import Axis, Blocks, Integers, Unchanged
 
 _MOST_DMA_DIMENSIONS = 3  # besides the partitions
 # Other things being equal, tiles shrink along outer axes, which keeps DMA runs long.
@@ -76,8 +76,7 @@ class Shaper:
         self.lengths = [a.source_length for a in axes], [a.output_length for a in axes]
         self.word = max(1, costs.WORD_BYTES // min(itemsizes[OUTPUTS]))  # in outputs
         self._work, self._best = cache(work), cache(self._search)
-        self._sizes = cache(self._list_sizes)
-        self._sources = cache(lambda axis, block, size: axes[axis].most_sources(block, size))
+        self._sizes, self._sources = cache(self._list_sizes), cache(self._most_sources)
 
     def region(self, box: Box) -> Region | None:
         """With the quickest tiles; None if none fits."""
@@ -113,6 +112,14 @@ class Shaper:
     def _extents(self, box: Box) -> tuple[Shape, Shape]:
         sources = tuple(self._sources(axis, b.first, len(b.first)) for axis, b in enumerate(box))
         return sources, tuple(len(blocks.first) for blocks in box)
+
+    def _most_sources(self, axis: int, block: range, size: int) -> int:
+        most, (length, *inner) = (
+            self.axes[axis].most_sources(block, size),
+            self.lengths[SOURCES][axis:],
+        )
+        widens = (length - most) * math.prod(inner) <= SPARE_SOURCES
+        return length if widens and not isinstance(self.axes[axis], Unchanged) else most
 
     def _search(self, groups: _Groups) -> Region | None:
         """Shrink a tile from the whole block, always along the axis where that costs the least."""

@@ -33,11 +33,9 @@ class Tiling:
     regions: tuple[Any, ...]
     indices: NDArray[np.int32] | int
 
-    def per_partition(
-        self, value: Callable[[list[Integers], list[Integers]], Integers]
-    ) -> NDArray[np.int32]:
-        """A column for each group, from how far the blocks' outputs and sources are shifted."""
-        return np.hstack([_columns(r, value(*_shifts(r.box)), 0) for r in self.planned])
+    def per_partition(self, value: Callable[[list[Integers]], Integers]) -> NDArray[np.int32]:
+        """A column for each group, from how far the blocks' sources are shifted along each axis."""
+        return np.hstack([_columns(r, value(_shifts(r.box)[1]), 0) for r in self.planned])
 
 
 def tile(

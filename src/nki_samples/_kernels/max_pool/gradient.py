@@ -1,27 +1,27 @@
-"""The gradient of max pooling, which goes back through the same passes.
+"""The gradient of max pooling, which goes back through the same passes, transposed.
 
-Each gradient has an *offset*, which says where in its window the maximum lay. A pass gives it to
-the tap that holds the offset, and passes on what is left of the offset. Gradients that meet at a
+Each gradient has an *offset*, which says where in its window the maximum lay. Each source of the
+pooling holds a range of those, and its weight is one more than the first. It takes the gradient if
+the offset lies in that range, and passes on what is left of the offset. Gradients that meet at a
 source have the same one, since they all chose that source's own maximum. A source that none chose
 has an offset outside its window. Gradients are selected and never multiplied, as zero times
 infinity is NaN.
 """
 
-from nki_samples._kernels.max_pool.passes import (
-    Patch,
-    TilePass,
+from nki_samples._kernels.max_pool.indices import select
+from nki_samples._kernels.max_pool.values import BY_TAP
+from nki_samples._kernels.passes import NO_TABLE, TilePass, load_work, own_work, pipeline
+from nki_samples._kernels.pieces import (
+    Piece,
     at_outputs,
     at_sources,
-    eased,
+    at_weights,
     new_result,
-    passes_over,
-    patches_of,
-    scratch,
-    select,
-    view,
+    pieces_of,
+    reduce_taps,
 )
-from nki_samples._kernels.max_pool.values import HALF_OF_PSUM
 from nki_samples._kernels.regions import load, load_rows, own_tiles, store
+from nki_samples._kernels.shorthands import psum_tile, sbuf_tile, with_tile
 from nki_samples._kernels.windows import product
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
@@ -31,8 +31,8 @@ LONGEST_OFFSET = 1 << 22
 
 @nki.jit
 def window_offsets_kernel(
+    winners: Tensor,
     indices: Tensor,
-    table: Tensor,
     origins0: Tensor,
     origins1: Tensor,
     origins2: Tensor,
@@ -42,17 +42,17 @@ def window_offsets_kernel(
     reweighs: bool,
     large: bool,
 ) -> Tensor:
-    """Offsets from the indices of (planes, ..., channels), and each axis's column of origins.
+    """Offsets from the `winners` of (planes, ..., channels), and each axis's column of origins.
 
     A step along each axis adds its pitch to an index, and its weight to an offset. They are the
     same unless it `reweighs`. Only GpSimd subtracts the indices of a `large` plane exactly.
     """
-    dst = nl.ndarray(indices.shape, dtype=nl.float32, buffer=nl.shared_hbm)
-    columns, last = [origins0, origins1, origins2], len(indices.shape) - 2
+    dst = nl.ndarray(winners.shape, dtype=nl.float32, buffer=nl.shared_hbm)
+    columns, last = [origins0, origins1, origins2], len(winners.shape) - 2
     engine = nisa.engine.unknown if large else nisa.engine.vector
-    for tile in own_tiles(regions, table):
-        loaded, live = load(indices, tile, tile.starts, tile.counts), tile.partitions
-        result, rest, digits = scratch(loaded, nl.float32), loaded[0:live, :], []
+    for tile in own_tiles(regions, indices):
+        loaded, live = load(winners, tile.group, tile.starts, tile.counts), tile.group.partitions
+        result, rest, digits = sbuf_tile(loaded.shape, nl.float32), loaded[0:live, :], []
         left = nl.ndarray(rest.shape, dtype=nl.int32, buffer=nl.sbuf if large else nl.psum)
         for axis in range(1, last + 1):
             count, inner = tile.counts[axis], product(tile.counts[axis + 1 :])
@@ -78,7 +78,7 @@ def add_multiple(total: Tensor, term: Tensor, factor: int) -> None:
 
 def quotient(offsets: Tensor, divisor: int, dtype: str) -> Tensor:
     """Rounded down, by a cast that rounds to the nearest and saturates."""
-    result, scale = scratch(offsets, dtype), 1.0 / divisor
+    result, scale = sbuf_tile(offsets.shape, dtype), 1.0 / divisor
     nisa.activation(dst=result, op=nl.copy, data=offsets, scale=scale, bias=0.5 * scale - 0.5)
     return result
 
@@ -87,106 +87,90 @@ def quotient(offsets: Tensor, divisor: int, dtype: str) -> Tensor:
 def max_pool_gradient_kernel(
     grad: Tensor,
     offsets: Tensor,
-    table: Tensor,
+    indices: Tensor,
+    table0: Tensor,
+    table1: Tensor,
+    table2: Tensor,
     shape: tuple,
     dtype: str,
-    regions: tuple,
-    passes: tuple,
-    routes: tuple,
+    plan: tuple,
     last: bool,
 ) -> tuple:
-    """The gradients, and their offsets unless this is the `last` launch."""
+    """The gradients, and their offsets unless this is the `last` launch.
+
+    A table has the first offset that each tap holds, in the place of its weight.
+    """
     results = [nl.ndarray(shape, dtype=dtype, buffer=nl.shared_hbm)]
     if not last:
         results.append(nl.ndarray(shape, dtype=nl.float32, buffer=nl.shared_hbm))
-    tiles = eased(own_tiles(regions, table))
-    # Two tiles take turns, so that Scalar prepares a pass while Vector is on another.
-    for pair in range(0, len(tiles), 2):
-        both, overs, held = tiles[pair : min(pair + 2, len(tiles))], [], []
-        for tile in both:
-            starts, counts, over = passes_over(tile, passes, True)
-            overs.append(over)
-            held.append([load(grad, tile, starts, counts), load(offsets, tile, starts, counts)])
-        for number in range(len(passes)):
-            goes_on = not last or number < len(passes) - 1
-            for turn in range(len(both)):
-                held[turn] = route(held[turn], overs[turn][number], routes[number], goes_on)
-        for turn in range(len(both)):
-            tile, made = both[turn], held[turn]
-            sums, live = made[0], tile.partitions
-            if sums.dtype != dtype:  # Sums are rounded here, once.
-                made[0] = scratch(sums, dtype)
-                rounded = made[0][0:live, :]
-                nisa.tensor_copy(dst=rounded, src=sums[0:live, :], engine=nisa.engine.vector)
-            for which in range(len(results)):
-                store(results[which], tile, made[which])
+    works = own_work(grad, indices, plan)
+    for step in pipeline(works):
+        for entry in step:
+            number, stage = entry
+            work = works[number]
+            if stage == 0:
+                load_work(works, number, [grad, offsets], [table0, table1, table2])
+            elif stage < len(work.passes):  # Sums stay in float32, to be rounded once.
+                work.data = route(work.data, work.passes[stage - 1], nl.float32, True)
+            else:
+                made = route(work.data, work.passes[stage - 1], dtype, not last)
+                for which in range(len(results)):
+                    store(results[which], work.tile, made[which])
     return tuple(results)
 
 
-def route(data: list, each: TilePass, how: tuple, goes_on: bool) -> list:
-    """From the gradients and offsets of a pass's outputs to those of its sources.
-
-    Tap t holds `width` offsets from `t * step` on, but the last of all `taps` holds `cover`. The
-    first `apart` taps never share a source, so they are written first and need no addition.
-    """
-    grad, offsets = data
-    step, width, cover, taps, apart = how
-    live, patches, added, written = each.partitions, [], [], 0
-    for patch in patches_of(each, True):
-        if patch.tap < apart:
-            patches.append(patch)
-            written += patch.outputs * patch.taps
+def route(data: list[Tensor], each: TilePass, dtype: str, goes_on: bool) -> list[Tensor]:
+    """From gradients and offsets to their sums and, if it `goes_on`, what is left of those."""
+    results = [new_result(each, dtype, 0.0)]
+    if goes_on:
+        results.append(new_result(each, nl.float32, -1.0))
+    for piece in pieces_of(each):
+        outputs = []
+        for result in results:
+            outputs.append(at_outputs(piece, result))
+        if each.form == BY_TAP:
+            route_taps(piece, data[0], data[1], outputs)
         else:
-            added.append(patch)
-    sums = new_result(each, grad.dtype if apart == taps else nl.float32)
-    rests = new_result(each, nl.float32)
-    if written < each.length:
-        nisa.memset(dst=sums[0:live, :], value=0.0, engine=nisa.engine.gpsimd)
-        if goes_on:
-            nisa.memset(dst=rests[0:live, :], value=-1.0, engine=nisa.engine.gpsimd)
-    if not each.by_tap:
-        firsts = nl.ndarray((live, taps), dtype=nl.float32, buffer=nl.sbuf)
-        nisa.iota(dst=firsts, pattern=[[1, taps]])
-        nisa.activation(dst=firsts, op=nl.copy, data=firsts, scale=float(step))
+            route_windows(piece, data[0], data[1], outputs)
+    return results
 
-    for patch in patches + added:
-        own, terms = at_outputs(offsets, each, patch), at_outputs(grad, each, patch)
-        total, kept = at_sources(sums, each, patch), at_sources(rests, each, patch)
-        rest = kept if goes_on and patch.tap < apart else scratch(own, nl.float32)
-        if each.by_tap:
-            nisa.activation(dst=rest, op=nl.copy, data=own, bias=-float(patch.tap * step))
+
+def route_taps(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor]) -> None:
+    """A tap holds `width` offsets. Where those of two overlap, the last holds more: `cover`."""
+    width, last_weight, cover = piece.of.options
+    taps, shape, goes_on = piece.run.taps[1], outputs[0].shape, len(outputs) > 1
+    total = outputs[0] if taps == 1 else psum_tile(shape)  # which doubles the speed of additions
+    rests = []
+    for tap in range(taps):
+        is_last, own = tap == taps - 1, at_sources(piece, offsets, tap)
+        rests.append(outputs[1] if goes_on and is_last else sbuf_tile(shape, nl.float32))
+        if piece.of.table == NO_TABLE:
+            weight = piece.run.weights[min(tap, len(piece.run.weights) - 1)]
+            nisa.activation(dst=rests[tap], op=nl.copy, data=own, bias=1.0 - weight)
+            misses = quotient(rests[tap], cover if weight == last_weight else width, nl.int16)
         else:
-            starts = view(firsts, each, patch, [0, 0, 1], 1, 0, patch.tap)
-            nisa.tensor_tensor(dst=rest, data1=own, data2=starts, op=nl.subtract)
-        misses = quotient(rest, cover if patch.tap == taps - 1 else width, nl.int16)
-        if patch.tap < apart:
-            select(total, terms, misses, 0.0)
-        elif each.advance == 0:
-            merge_repeats(sums, terms, misses, each, patch, True)
+            firsts = at_weights(piece, piece.of.weights, tap)
+            nisa.tensor_tensor(dst=rests[tap], data1=own, data2=firsts, op=nl.subtract)
+            misses = quotient(rests[tap], width, nl.int16)
+        chosen = total if tap == 0 else sbuf_tile(shape, nl.float32)
+        select(chosen, at_sources(piece, grad, tap), misses, 0.0)
+        if tap > 0:
             if goes_on:
-                merge_repeats(rests, rest, misses, each, patch, False)
-        else:
-            # An operand in PSUM doubles the speed of the addition.
-            buffer = nl.psum if product(own.shape) <= 2 * HALF_OF_PSUM * live else nl.sbuf
-            chosen = nl.ndarray(own.shape, dtype=nl.float32, buffer=buffer)
-            select(chosen, terms, misses, 0.0)
-            if goes_on:
-                nisa.tensor_copy_predicated(dst=rest, src=kept, predicate=misses.view(nl.uint16))
-                nisa.tensor_copy(dst=kept, src=rest, engine=nisa.engine.gpsimd)
-            nisa.tensor_tensor(dst=total, data1=total, data2=chosen, op=nl.add)
-    return [sums, rests]
+                missed = misses.view(nl.uint16)
+                nisa.tensor_copy_predicated(dst=rests[tap], src=rests[tap - 1], predicate=missed)
+            dst = outputs[0] if is_last else total
+            nisa.tensor_tensor(dst=dst, data1=chosen, data2=total, op=nl.add)
 
 
-def merge_repeats(
-    result: Tensor, terms: Tensor, misses: Tensor, each: TilePass, patch: Patch, adds: bool
-) -> None:
-    """Outputs with one and the same window: the sum of their gradients, or their offset."""
-    chosen, repeats = scratch(terms, nl.float32), patch.outputs
-    select(chosen, terms, misses, 0.0 if adds else -1.0)
-    line = repeats * each.inner
-    pattern = [[each.outer * line, each.partitions], [line, each.outer], [1, each.inner]]
-    dst = at_sources(result, each, Patch(patch.output, 1, patch.tap, 1, patch.source))
-    op, merged = nl.add if adds else nl.maximum, scratch(dst, nl.float32)
-    repeated = chosen.ap(pattern=pattern + [[each.inner, repeats]])
-    nisa.tensor_reduce(dst=merged, op=op, data=repeated, axis=(3,))
-    nisa.tensor_tensor(dst=dst, data1=dst, data2=merged, op=op)
+def route_windows(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor]) -> None:
+    """For an axis that the pooling enlarged, so that many windows hold each source."""
+    taps = piece.run.taps[1]
+    firsts = at_weights(piece, piece.of.weights, 0, taps)
+    rests = with_tile(at_sources(piece, offsets, 0, taps), nl.subtract, firsts, nl.float32)
+    misses = quotient(rests, piece.of.options[0], nl.int16)
+    chosen = sbuf_tile(rests.shape, nl.float32)
+    select(chosen, at_sources(piece, grad, 0, taps), misses, 0.0)
+    reduce_taps(outputs[0], nl.add, chosen)
+    if len(outputs) > 1:
+        select(chosen, rests, misses, -1.0)
+        reduce_taps(outputs[1], nl.maximum, chosen)

@@ -4,41 +4,39 @@ Each value brings its index along from pass to pass. The Vector engine rounds in
 bits, so in a larger plane indices are moved and compared as the float32 that has their bits.
 """
 
-from nki_samples._kernels.max_pool.passes import (
-    Patch,
-    TilePass,
+from nki_samples._kernels.max_pool.values import BY_TAP, marks_of, pool, restore_nans
+from nki_samples._kernels.passes import TilePass, TileWork, has_gaps, load_work, own_work, pipeline
+from nki_samples._kernels.pieces import (
     at_outputs,
-    at_results,
     at_sources,
-    between,
-    eased,
     new_result,
-    outputs_in,
-    passes_over,
-    patches_of,
-    scratch,
-    select,
-    view,
+    pieces_of,
+    reduce_taps,
+    windows_of,
 )
-from nki_samples._kernels.max_pool.values import marks_of, reduce_windows, restore_nans
-from nki_samples._kernels.regions import Tile, load, own_tiles, store
+from nki_samples._kernels.regions import Group, fetch, load, room_for, store
+from nki_samples._kernels.shorthands import sbuf_tile, with_both, with_scalar, with_tile
 from nki_samples._kernels.windows import product
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 EXACT_INTEGERS = 1 << 24
 # A step of `iota` is known to hold this much.
 LONGEST_STEP = 32767
+NO_KEY = 2.0**127
 
 
 @nki.jit
 def max_pool_with_indices_kernel(
     src: Tensor,
     places: Tensor,
-    table: Tensor,
-    shifts: Tensor,
+    indices: Tensor,
+    table0: Tensor,
+    table1: Tensor,
+    table2: Tensor,
     shape: tuple,
-    regions: tuple,
-    passes: tuple,
+    dtype: str,
+    plan: tuple,
+    shifts: Tensor,
     pitches: tuple,
     area: int,
 ) -> tuple[Tensor, Tensor]:
@@ -47,51 +45,48 @@ def max_pool_with_indices_kernel(
     Then `shifts`, unless 0, has a column for each group, of what each partition must add to the
     indices of the first. A window without sources gets an index of `area` or more.
     """
-    dst = nl.ndarray(shape, dtype=src.dtype, buffer=nl.shared_hbm)
-    indices = nl.ndarray(shape, dtype=nl.int32, buffer=nl.shared_hbm)
+    dst = nl.ndarray(shape, dtype=dtype, buffer=nl.shared_hbm)
+    winners = nl.ndarray(shape, dtype=nl.int32, buffer=nl.shared_hbm)
     carrier = nl.float32 if area > EXACT_INTEGERS else nl.int32
-    if not isinstance(shifts, int):
-        columns = scratch(shifts, nl.int32 if area > EXACT_INTEGERS else nl.float32)
-        nisa.dma_copy(dst=columns, src=shifts)
-    tiles = eased(own_tiles(regions, table))
-    # Two tiles take turns, so that the other engines prepare a pass while Vector is on another.
-    for pair in range(0, len(tiles), 2):
-        both, overs, held = tiles[pair : min(pair + 2, len(tiles))], [], []
-        for tile in both:
-            starts, counts, over = passes_over(tile, passes, False)
-            if isinstance(places, int):
-                found = counted(tile, starts, counts, pitches, carrier)
-            else:
-                found = load(places, tile, starts, counts).view(carrier)
-            overs.append(over)
-            held.append((load(src, tile, starts, counts), found))
-        for number in range(len(passes)):
-            for turn in range(len(both)):
-                each = overs[turn][number]
-                values, found = held[turn]
-                if each.by_tap:
-                    held[turn] = compare_taps(values, found, each, area)
+    columns = shifts if isinstance(shifts, int) else fetch(shifts)
+    works = own_work(src, indices, plan)
+    for step in pipeline(works):
+        for entry in step:
+            number, stage = entry
+            work = works[number]
+            if stage == 0:
+                load_work(works, number, [src], [table0, table1, table2])
+                if isinstance(places, int):
+                    found = counted(work, pitches)
                 else:
-                    held[turn] = search_windows(values, found, each, area)
-        for turn in range(len(both)):
-            values, found = held[turn]
-            if not isinstance(shifts, int):
-                shift(found, columns, both[turn])
-            store(dst, both[turn], values)
-            store(indices, both[turn], found.view(nl.int32))
-    return dst, indices
+                    found = load(places, work.tile.group, work.starts, work.counts)
+                work.data.append(found.view(carrier))
+            else:
+                each, values, found = work.passes[stage - 1], work.data[0], work.data[1]
+                if each.form == BY_TAP:
+                    work.data = compare_taps(values, found, each, area)
+                else:
+                    work.data = search_windows(values, found, each, area)
+            if stage == len(work.passes):
+                found = work.data[1].view(nl.int32)
+                if not isinstance(columns, int):
+                    shift(found, columns, work.tile.group)
+                store(dst, work.tile, work.data[0])
+                store(winners, work.tile, found)
+    return dst, winners
 
 
-def counted(tile: Tile, starts: list, counts: list, pitches: tuple, carrier: str) -> Tensor:
+def counted(work: TileWork, pitches: tuple) -> Tensor:
     """The index of each source, as it is in the first block."""
-    found = nl.ndarray((tile.partitions, product(counts)), dtype=carrier, buffer=nl.sbuf)
+    counts = work.counts
+    found = sbuf_tile((work.tile.group.partitions, product(counts)), nl.int32)
     inner = max(len(counts) - 4, 0)  # the first axis that one instruction covers
     for axis in range(len(counts)):
         if pitches[axis] > LONGEST_STEP and counts[axis] > 1:
             inner = axis + 1
     pattern, offset = [], 0
     for axis in range(len(counts)):
-        offset += starts[axis] * pitches[axis]
+        offset += work.starts[axis] * pitches[axis]
         if axis >= inner:
             pattern.append([min(pitches[axis], LONGEST_STEP), counts[axis]])
     lines = product(counts[:inner])
@@ -101,101 +96,86 @@ def counted(tile: Tile, starts: list, counts: list, pitches: tuple, carrier: str
         for axis in range(inner - 1, -1, -1):
             rest, at = divmod(rest, counts[axis])
             beyond += at * pitches[axis]
-        part = [[found.shape[1], tile.partitions], [1, size]]
-        dst = found.ap(pattern=part, offset=line * size, dtype=nl.int32)
+        dst = found[:, line * size : (line + 1) * size]
         nisa.iota(dst=dst, pattern=pattern if size > 1 else [[0, 1]], offset=offset + beyond)
     return found
 
 
-def shift(found: Tensor, columns: Tensor, tile: Tile) -> None:
-    live, size = tile.partitions, found.shape[1]
-    own = found.ap(pattern=[[size, live], [1, size]], dtype=nl.int32)
+def shift(found: Tensor, columns: Tensor, group: Group) -> None:
+    live, size = group.partitions, found.shape[1]
+    own = found[0:live, :]
     if columns.dtype == nl.int32:  # GpSimd adds these, slowly but exactly.
-        column = columns.ap(pattern=[[columns.shape[1], live], [0, size]], offset=tile.group)
+        column = columns.ap(pattern=[[columns.shape[1], live], [0, size]], offset=group.number)
         nisa.tensor_tensor(dst=own, data1=own, data2=column, op=nl.add)
     else:
-        column = columns[0:live, tile.group : tile.group + 1]
+        column = columns[0:live, group.number : group.number + 1]
         nisa.tensor_scalar(dst=own, data=own, op0=nl.add, operand0=column)
 
 
-def compare_taps(values: Tensor, found: Tensor, each: TilePass, area: int) -> tuple[Tensor, Tensor]:
+def compare_taps(values: Tensor, found: Tensor, each: TilePass, area: int) -> list[Tensor]:
     """A later tap wins if it is greater or a NaN, so its index must be the later one too."""
-    maxima, winners = new_result(each, values.dtype), new_result(each, found.dtype)
-    firsts, laters = [], []
-    for patch in patches_of(each, True):
-        _, first = between(patch.source, each.advance, patch.outputs, 0, each.dilation)
-        first = patch.outputs if patch.tap == 0 else first
-        if first > 0:
-            firsts.append(Patch(patch.output, first, patch.tap, 1, patch.source))
-        if first < patch.outputs:
-            laters.append(patch)
-    if outputs_in(firsts) < each.count:
-        nisa.memset(dst=maxima[0 : each.partitions, :], value=float("-inf"))
-        name_no_source(winners, each, area)
-    for patch in firsts:
+    maxima, winners = new_result(each, values.dtype, float("-inf")), new_winners(each, found, area)
+    pieces, live, size = pieces_of(each), each.partitions, values.shape[1]
+    for piece in pieces:
         for pair in ((maxima, values), (winners, found)):
-            dst, src = at_outputs(pair[0], each, patch), at_sources(pair[1], each, patch)
+            dst, src = at_outputs(piece, pair[0]), at_sources(piece, pair[1], 0)
             nisa.tensor_copy(dst=dst, src=src, engine=nisa.engine.gpsimd)
 
     # Each source has a word of two flags, and wins if the word is not zero. The second is zero
     # times its mark, and the first is set anew for each tap.
-    size = values.shape[1]
-    flags = nl.ndarray((each.partitions, 2 * size), dtype=nl.bfloat16, buffer=nl.sbuf)
-    if len(laters) > 0:
-        marks = marks_of(values, each.partitions, False)
-        seconds = flags.ap(pattern=[[2 * size, each.partitions], [2, size]], offset=1)
-        nisa.activation(dst=seconds, op=nl.copy, data=marks, scale=0.0)
-    for patch in laters:
-        best, candidates = at_outputs(maxima, each, patch), at_sources(values, each, patch)
-        steps, offset = [each.length, each.advance, 0], patch.source * each.inner
-        greater = view(flags, each, patch, steps, 2 * each.inner, 2, 2 * offset)
-        nisa.tensor_tensor(dst=greater, data1=candidates, data2=best, op=nl.greater)
-        wins = flags.ap(pattern=candidates.get_pattern(), offset=offset, dtype=nl.uint32)
-        nisa.tensor_copy_predicated(dst=best, src=candidates, predicate=wins)
-        dst, src = at_outputs(winners, each, patch), at_sources(found, each, patch)
-        nisa.tensor_copy_predicated(dst=dst, src=src, predicate=wins)
-    return maxima, winners
+    flags = sbuf_tile((live, 2 * size), nl.bfloat16)
+    seconds = flags.ap(pattern=[[2 * size, live], [2, size]], offset=1)
+    nisa.activation(dst=seconds, op=nl.copy, data=marks_of(values, live, False), scale=0.0)
+    for piece in pieces:
+        for tap in range(1, piece.run.taps[1]):
+            best, candidates = at_outputs(piece, maxima), at_sources(piece, values, tap)
+            greater = at_sources(piece, flags, tap, 0, 2)
+            wins = at_sources(piece, flags.view(nl.uint32), tap)
+            nisa.tensor_tensor(dst=greater, data1=candidates, data2=best, op=nl.greater)
+            nisa.tensor_copy_predicated(dst=best, src=candidates, predicate=wins)
+            dst, src = at_outputs(piece, winners), at_sources(piece, found, tap)
+            nisa.tensor_copy_predicated(dst=dst, src=src, predicate=wins)
+    return [maxima, winners]
 
 
-def search_windows(
-    values: Tensor, found: Tensor, each: TilePass, area: int
-) -> tuple[Tensor, Tensor]:
+def search_windows(values: Tensor, found: Tensor, each: TilePass, area: int) -> list[Tensor]:
     """The least key wins among taps that are not below the maximum, in whatever order they lie.
 
     A number's key is its index, and a NaN's is the negative of that.
     """
     live = each.partitions
     marks = marks_of(values, live, False)
-    sums, maxima = reduce_windows([marks, values], each, 0)
-    nisa.tensor_scalar(
-        dst=marks, data=marks, op0=nl.greater, operand0=-1.0, op1=nl.subtract, operand1=0.5
-    )
-    keys = scratch(marks, nl.float32)
-    nisa.scalar_tensor_tensor(
-        dst=keys,
-        data=marks,
-        op0=nl.multiply,
-        operand0=2.0,
-        op1=nl.multiply,
-        operand1=found[0:live, :],
-    )
-
-    winners, patches = new_result(each, found.dtype), patches_of(each, True)
-    if outputs_in(patches) < each.count:
-        name_no_source(winners, each, area)
-    for patch in patches:
-        windows, best = at_sources(values, each, patch), at_outputs(maxima, each, patch)
-        below, left = scratch(windows, nl.bfloat16), scratch(windows, nl.float32)
-        nisa.tensor_tensor(dst=below, data1=windows, data2=best, op=nl.less)
-        select(left, at_sources(keys, each, patch), below, 2.0**127)
-        dst = at_results(winners, each, patch)
-        nisa.tensor_reduce(dst=dst, op=nl.minimum, data=left, axis=(len(left.shape) - 1,))
+    sums, maxima = pool([marks, values], each)
+    half_signs = with_scalar(marks, nl.greater, -1.0, nl.bfloat16, nl.subtract, 0.5)
+    keys = with_both(half_signs, nl.multiply, 2.0, nl.multiply, found[0:live, :])
+    winners = new_winners(each, found, area)
+    for piece in pieces_of(each):
+        taps = piece.run.taps[1]
+        windows, best = at_sources(piece, values, 0, taps), at_outputs(piece, maxima, taps)
+        below = with_tile(windows, nl.less, best, nl.bfloat16)
+        left = sbuf_tile(below.shape, nl.float32)
+        select(left, windows_of(piece, keys, 0, taps, NO_KEY), below, NO_KEY)
+        reduce_taps(at_outputs(piece, winners), nl.minimum, left)
     nisa.tensor_scalar(dst=winners[0:live, :], data=winners[0:live, :], op0=nl.abs, operand0=0)
     restore_nans(maxima, sums, live)
-    return maxima, winners
+    return [maxima, winners]
 
 
-def name_no_source(winners: Tensor, each: TilePass, area: int) -> None:
-    size = winners.shape[1]
-    everything = winners.ap(pattern=[[size, each.partitions], [1, size]], dtype=nl.int32)
-    nisa.iota(dst=everything, pattern=[[0, size]], offset=area)
+def new_winners(each: TilePass, like: Tensor, area: int) -> Tensor:
+    size = each.outer * each.count * each.inner
+    winners = room_for(each.partitions, size, nl.int32)
+    if has_gaps(each):  # A constant of `memset` might pass through float32.
+        nisa.iota(dst=winners[0 : each.partitions, :], pattern=[[0, size]], offset=area)
+    return winners.view(like.dtype)
+
+
+def select(dst: Tensor, data: Tensor, misses: Tensor, fill: float) -> None:
+    """`data`, but `fill` where `misses` is not zero. The quicker way takes two free dimensions."""
+    flags = misses.view(nl.uint16)
+    if len(dst.shape) <= 3:
+        nisa.select_reduce(dst=dst, predicate=flags, on_true=data, on_false=fill, reverse_pred=True)
+    else:
+        fills = sbuf_tile(dst.shape, dst.dtype)
+        nisa.memset(dst=fills, value=fill, engine=nisa.engine.gpsimd)
+        nisa.tensor_copy(dst=dst, src=data, engine=nisa.engine.vector)
+        nisa.tensor_copy_predicated(dst=dst, src=fills, predicate=flags)

@@ -12,66 +12,73 @@ none waits for the one before.
 from typing import Any
 
 from nki_samples._kernels.chip import is_trn2, itemsize
-from nki_samples._kernels.max_pool.passes import (
-    TilePass,
+from nki_samples._kernels.intervals import intervals
+from nki_samples._kernels.passes import TilePass, load_work, own_work, pipeline
+from nki_samples._kernels.pieces import (
+    HALF_OF_PSUM,
     at_outputs,
-    at_results,
     at_sources,
-    eased,
     new_result,
-    outputs_in,
-    passes_over,
-    patches_of,
+    pieces_of,
+    reduce_taps,
+    windows_of,
 )
-from nki_samples._kernels.regions import load, own_tiles, store
+from nki_samples._kernels.regions import store
+from nki_samples._kernels.shorthands import psum_tile, sbuf_tile
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
-# A tile's passes leave its axes in place; or each moves its axis to the front, so that the next
-# one reduces neighbours; or two axes whose windows tile them exactly are reduced at once.
-IN_PLACE, TURNING, AT_ONCE = 0, 1, 2
-HALF_OF_PSUM = 2048  # in float32
+# The forms of a pass. An instruction takes one tap of every window, which is quicker for short
+# ones, or else whole windows. For those, the pass before may have turned its result, so that the
+# taps are neighbours.
+BY_TAP, BY_WINDOW, TURNED = "by tap", "by window", "turned"
 
 
 @nki.jit
 def max_pool_kernel(
-    src: Tensor, table: Tensor, shape: tuple, regions: tuple, passes: tuple, form: int, finite: bool
+    src: Tensor,
+    indices: Tensor,
+    table0: Tensor,
+    table1: Tensor,
+    table2: Tensor,
+    shape: tuple,
+    dtype: str,
+    plan: tuple,
+    finite: bool,
 ) -> Tensor:
     """With `finite`, one sum of marks serves all that a partition has of a tile."""
-    dst = nl.ndarray(shape, dtype=src.dtype, buffer=nl.shared_hbm)
-    tiles, loaded = eased(own_tiles(regions, table)), []
-    # Loads and marks are one tile ahead, as the Scalar engine also has the last word on each.
-    for trip in range(len(tiles) + 1):
-        if trip < len(tiles):
-            starts, counts, over = passes_over(tiles[trip], passes, False)
-            values = load(src, tiles[trip], starts, counts)
-            loaded.append((over, values, marks_of(values, tiles[trip].partitions, finite)))
-        if trip > 0:
-            tile = tiles[trip - 1]
-            over, values, marks = loaded[trip - 1]
-            data = [values] if finite else [marks, values]
-            if form == AT_ONCE:
-                data = reduce_both(data, over[1], over[0])
-            else:
-                for each in over:
-                    if each.by_tap:
-                        data = combine_taps(data, each)
-                    else:
-                        data = reduce_windows(data, each, tile.counts[0] if form == TURNING else 0)
-            if finite:
-                spread_nans(data[0], marks, form == AT_ONCE or not is_trn2())
-            else:
-                restore_nans(data[1], data[0], tile.partitions)
-            store(dst, tile, data[len(data) - 1])
+    dst = nl.ndarray(shape, dtype=dtype, buffer=nl.shared_hbm)
+    works, totals = own_work(src, indices, plan), []
+    for step in pipeline(works):
+        for entry in step:
+            number, stage = entry
+            work = works[number]
+            passes, at_once = work.passes, tile_exactly(work.passes)
+            if stage == 0:
+                load_work(works, number, [src], [table0, table1, table2])
+                marks = marks_of(work.data[0], passes[0].partitions, finite)
+                totals.append(marks)
+                work.data = work.data if finite else [marks] + work.data
+            elif not at_once:
+                turn_between(passes, stage)
+                work.data = pool(work.data, passes[stage - 1])
+            elif stage == 1:
+                work.data = pool_both(work.data, passes[1], passes[0])
+            if stage == len(passes):
+                if finite:
+                    spread_nans(work.data[0], totals[number], at_once or not is_trn2())
+                else:
+                    restore_nans(work.data[1], work.data[0], passes[0].partitions)
+                store(dst, work.tile, work.data[-1])
     return dst
 
 
 def marks_of(values: Tensor, live: int, summed: bool) -> Tensor:
     """If `summed`, only zero times each partition's sum."""
-    marks = nl.ndarray((live, values.shape[1]), dtype=nl.bfloat16, buffer=nl.sbuf)
+    marks = sbuf_tile((live, values.shape[1]), nl.bfloat16)
     if not summed:
         nisa.activation(dst=marks, op=nl.sigmoid, data=values[0:live, :])
         return marks
-    total = nl.ndarray((live, 1), dtype=nl.float32, buffer=nl.sbuf)
+    total = sbuf_tile((live, 1), nl.float32)
     nisa.activation_reduce(
         dst=marks, op=nl.sigmoid, data=values[0:live, :], reduce_op=nl.add, reduce_res=total
     )
@@ -81,11 +88,9 @@ def marks_of(values: Tensor, live: int, summed: bool) -> Tensor:
 
 def restore_nans(maxima: Tensor, sums: Tensor, live: int) -> None:
     """An operand in PSUM doubles the speed of the Vector engine."""
-    for start in range(0, maxima.shape[1], HALF_OF_PSUM):
-        stop = min(start + HALF_OF_PSUM, maxima.shape[1])
-        zeros = nl.ndarray((live, stop - start), dtype=nl.float32, buffer=nl.psum)
-        nisa.activation(dst=zeros, op=nl.copy, data=sums[0:live, start:stop], scale=0.0)
-        own = maxima[0:live, start:stop]
+    for part in intervals(0, maxima.shape[1], HALF_OF_PSUM):
+        zeros, own = psum_tile((live, part.size)), maxima[0:live, part.start : part.stop]
+        nisa.activation(dst=zeros, op=nl.copy, data=sums[0:live, part.start : part.stop], scale=0.0)
         nisa.tensor_tensor(dst=own, data1=own, data2=zeros, op=nl.subtract)
 
 
@@ -100,79 +105,70 @@ def spread_nans(maxima: Tensor, total: Tensor, on_vector: bool) -> None:
         halves = itemsize(maxima.dtype) // 2
         pattern = [[halves * size, live], [halves, size]]
         own = maxima.ap(pattern=pattern, offset=halves - 1, dtype=nl.uint16)
-        much, engine = nl.ndarray((live, 1), dtype=nl.float32, buffer=nl.sbuf), nisa.engine.scalar
+        much, engine = sbuf_tile((live, 1), nl.float32), nisa.engine.scalar
         nisa.activation(dst=much, op=nl.copy, data=total.view(nl.uint32))
         nisa.tensor_scalar(dst=own, data=own, op0=nl.add, operand0=much, engine=engine)
 
 
-def combine_taps(data: list, each: TilePass) -> list:
-    wholes: list = []  # taps that every window has, of which two start the result
-    results, patches = [], []
-    for patch in patches_of(each, True):
-        if patch.outputs == each.count and len(wholes) < 2:
-            wholes.append(patch)
-        else:
-            patches.append(patch)
-    for which in range(len(data)):
-        results.append(cleared(data, which, each, len(wholes) == 0))
-        dst, op = results[which][0 : each.partitions, :], operator_for(data, which)
-        if len(wholes) == 1:
-            src = at_sources(data[which], each, wholes[0])
-            nisa.tensor_copy(dst=dst, src=src, engine=nisa.engine.vector)
-        elif len(wholes) == 2:
-            first = at_sources(data[which], each, wholes[0])
-            second = at_sources(data[which], each, wholes[1])
-            nisa.tensor_tensor(dst=dst, data1=first, data2=second, op=op)
-    for patch in patches:
-        for which in range(len(data)):
-            dst, tap = at_outputs(results[which], each, patch), at_sources(data[which], each, patch)
-            nisa.tensor_tensor(dst=dst, data1=dst, data2=tap, op=operator_for(data, which))
+def pool(data: list[Tensor], each: TilePass) -> list[Tensor]:
+    results = new_results(data, each)
+    for piece in pieces_of(each):
+        taps = piece.run.taps[1]
+        by_tap = each.form == BY_TAP and taps > 1
+        for tap in range(1, taps if by_tap else 2):
+            for which in range(len(data)):
+                op, nothing = operator_for(data, which)
+                dst = at_outputs(piece, results[which])
+                if by_tap:
+                    so_far = dst if tap > 1 else at_sources(piece, data[which], 0)
+                    further = at_sources(piece, data[which], tap)
+                    nisa.tensor_tensor(dst=dst, data1=so_far, data2=further, op=op)
+                else:
+                    reduce_taps(dst, op, windows_of(piece, data[which], 0, taps, nothing))
     return results
 
 
-def reduce_windows(data: list, each: TilePass, planes: int) -> list:
-    """Given `planes`, it turns (planes, rest, sources) into (planes, outputs, rest)."""
-    results, patches = [], patches_of(each, False)
+def turn_between(passes: list[TilePass], stage: int) -> None:
+    """If the next pass wants that, have this one store its result with its lines innermost."""
+    if stage < len(passes):
+        each, after = passes[stage - 1], passes[stage]
+        if after.form == TURNED:
+            each.output_strides = (1, each.inner * each.outer, each.outer)
+            after.source_strides = (after.length, 1, each.outer)
+
+
+def tile_exactly(passes: list[TilePass]) -> bool:
+    """Whether two passes have equal windows side by side, which one reduction can take."""
+    rows = passes[-1]
+    exactly = len(passes) == 2 and rows.form == TURNED
+    for each in passes:
+        exactly = exactly and len(each.runs) == 1 and not each.masked
+        for run in each.runs:
+            exactly = exactly and run.outputs == each.count and run.advance == run.taps[1]
+            exactly = exactly and run.source == each.first_source
+    for run in rows.runs:  # The rows of one plane must lead on to those of the next.
+        exactly = exactly and rows.length == rows.count * run.advance
+    return exactly
+
+
+def pool_both(data: list[Tensor], rows: TilePass, columns: TilePass) -> list[Tensor]:
+    results, height, width = new_results(data, rows), rows.runs[0].advance, columns.runs[0].advance
     for which in range(len(data)):
-        results.append(cleared(data, which, each, outputs_in(patches) < each.count))
-    for patch in patches:
-        for which in range(len(data)):
-            source, result = data[which], results[which]
-            if planes == 0:
-                windows = at_sources(source, each, patch)
-                dst = at_results(result, each, patch)
-            else:
-                live, rest = each.partitions, each.outer * each.inner // planes
-                rows = [[source.shape[1], live], [each.length, planes * rest]]
-                rows.extend([[min(each.advance, each.length), patch.outputs], [1, patch.taps]])
-                turned = [[result.shape[1], live], [each.count * rest, planes], [1, rest]]
-                turned.append([min(each.period, each.count) * rest, patch.outputs])
-                windows = source.ap(pattern=rows, offset=patch.source)
-                dst = result.ap(pattern=turned, offset=patch.output * rest)
-            op, taps = operator_for(data, which), len(windows.shape) - 1
-            nisa.tensor_reduce(dst=dst, op=op, data=windows, axis=(taps,))
+        pattern = [[data[which].shape[1], rows.partitions]]
+        pattern.extend([[height * columns.length, rows.outer * rows.count], [width, columns.count]])
+        windows = data[which].ap(pattern=pattern + [[columns.length, height], [1, width]])
+        op, dst = operator_for(data, which)[0], results[which][0 : rows.partitions, :]
+        nisa.tensor_reduce(dst=dst, op=op, data=windows, axis=(3, 4))
     return results
 
 
-def reduce_both(data: list, rows: TilePass, columns: TilePass) -> list:
-    results, live, height, width = [], rows.partitions, rows.advance, columns.advance
+def new_results(data: list[Tensor], each: TilePass) -> list[Tensor]:
+    results = []
     for which in range(len(data)):
-        results.append(new_result(rows, data[which].dtype))
-        pattern = [[data[which].shape[1], live], [height * columns.length, rows.outer * rows.count]]
-        pattern.extend([[width, columns.count], [columns.length, height], [1, width]])
-        op, windows = operator_for(data, which), data[which].ap(pattern=pattern)
-        nisa.tensor_reduce(dst=results[which][0:live, :], op=op, data=windows, axis=(3, 4))
+        results.append(new_result(each, data[which].dtype, operator_for(data, which)[1]))
     return results
 
 
-def operator_for(data: list, which: int) -> Any:
-    return nl.maximum if which == len(data) - 1 else nl.add
-
-
-def cleared(data: list, which: int, each: TilePass, clears: bool) -> Tensor:
-    """Room for a result, which with `clears` has what a window without sources gives."""
-    result = new_result(each, data[which].dtype)
-    if clears:
-        nothing = float("-inf") if which == len(data) - 1 else 0.0
-        nisa.memset(dst=result[0 : each.partitions, :], value=nothing)
-    return result
+def operator_for(data: list[Tensor], which: int) -> tuple[Any, float]:
+    """And what it makes of no taps."""
+    return (nl.maximum, float("-inf")) if which == len(data) - 1 else (nl.add, 0.0)

@@ -5,8 +5,8 @@ trip through HBM. Nothing is subtracted, so a NaN stays in its windows. The DMA 
 """
 
 from nki_samples._kernels.chip import PARTITIONS, core_count, core_index
-from nki_samples._kernels.scatter.blocks import scratch, wait_for_other_core
-from nki_samples._kernels.windows import share
+from nki_samples._kernels.cores import hbm_scratch, wait_for_other_core
+from nki_samples._kernels.intervals import share
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 RADIX = 4
@@ -37,7 +37,7 @@ def sliding_sum_kernel(src: Tensor, window: int, pitch: int) -> Tensor:
         if length == window:
             add(dst, terms, size - (length - 1) * pitch)
         elif length > 1:
-            sums = scratch((1, size), nl.float32, f"sums_{length}", core_count())
+            sums = hbm_scratch((1, size), nl.float32, f"sums_{length}", core_count())
             add(sums, terms, size - (length - 1) * pitch)
             wait_for_other_core(sums, core_count())
         summed = length

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nki_samples._operators.axis import Integers
-from nki_samples._operators.resample.band import Band, Floats
+from nki_samples._operators.passes.band import Band, Floats
 from nki_samples._operators.resample.modes import AveragePool
 
 
@@ -28,28 +28,6 @@ class Totals(Band):
 
 
 @dataclass(frozen=True)
-class Segments(Band):
-    """Each window of `band` in `count` parts of `size`. Where windows overlap, these step back."""
-
-    band: Band
-    count: int
-    size: int
-
-    @property
-    def is_flat(self) -> bool:
-        return self.band.is_flat
-
-    def windows(self, outputs: Integers) -> tuple[Integers, Integers]:
-        own, segments = np.divmod(outputs, self.count)
-        starts, stops = self.band.windows(own)
-        starts = np.minimum(starts + segments * self.size, stops)
-        return starts, np.minimum(starts + self.size, stops)
-
-    def weigh(self, outputs: Integers, sources: Integers) -> Floats:
-        return self.band.weigh(outputs // self.count, sources)
-
-
-@dataclass(frozen=True)
 class Picks(Band):
     """Every `step`th source from `first` on, or zero off the axis, with the weights of `pool`."""
 
@@ -64,15 +42,6 @@ class Picks(Band):
 
     def weigh(self, outputs: Integers, sources: Integers) -> Floats:
         return self.pool.weigh(outputs, sources) if self.pool else np.ones(())
-
-
-def in_segments(band: Band, size: int) -> tuple[Band, Band]:
-    """The partial sums of long windows, and their totals."""
-    count = -(-band.widest // size)
-    partial = count * band.output_length
-    return Segments(band.source_length, partial, band, count, size), Totals(
-        partial, band.output_length
-    )
 
 
 def around_sliding_sum(pool: AveragePool, transposed: bool) -> tuple[Band, Band]:

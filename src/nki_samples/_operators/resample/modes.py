@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nki_samples._operators.axis import BATCH, Integers, batches
-from nki_samples._operators.resample.band import Band, Floats
+from nki_samples._operators.passes.band import Band, Floats
 
 Kernel = Callable[[Floats], Floats]
 

@@ -5,24 +5,17 @@ from typing import Any
 
 from nki_samples._host.arrays import contiguous, dtype_name, full
 from nki_samples._operators.cache import cached
-from nki_samples._operators.resample import modes, stages, tensor
-from nki_samples._operators.resample.band import Band
+from nki_samples._operators.launches import IMPOSSIBLE, KernelCall, launch_all
+from nki_samples._operators.passes.band import Band
+from nki_samples._operators.resample import tensor, vector
 from nki_samples._operators.resample.operation import Operation
-from nki_samples._operators.resample.stages import KernelCall
-from nki_samples._runtime.backend import chip, core_count
-from nki_samples._runtime.launch import launch
+from nki_samples._runtime.backend import core_count
 
 
 def resample(x: Any, operation: Operation) -> Any:
     """Apply to an array, or to a tensor outside autograd. The fields must be hashable."""
     launches, shape = _planned(tuple(map(int, x.shape)), dtype_name(x), operation)
-    return launch_all(contiguous(x), launches).reshape(shape) if launches else full(x, shape, 0)
-
-
-def launch_all(x: Any, launches: list[KernelCall]) -> Any:
-    for kernel, shape, arguments in launches:
-        x = launch(kernel, x.reshape(shape), *arguments)
-    return x
+    return launch_all(launches, contiguous(x))[0].reshape(shape) if launches else full(x, shape, 0)
 
 
 @cached
@@ -39,7 +32,7 @@ def _planned(
 
 def plan(planes: int, bands: tuple[Band, ...], dtype: str, assume_finite: bool) -> list[KernelCall]:
     """The Tensor engine multiplies zero weights too, which would spread a NaN."""
-    products = stages.IMPOSSIBLE
+    products = IMPOSSIBLE
     if assume_finite or dtype == "uint8":
         products = tensor.choose(planes, bands, dtype, core_count())
-    return stages.plan((modes.identity(planes), *bands), dtype, chip(), core_count(), products)
+    return vector.plan(planes, bands, dtype, products)

@@ -1,117 +1,124 @@
-"""Plans one launch for the Vector and Scalar engines, where a NaN stays in its windows.
-
-The tiler chooses the tiles. This tells it what a tile costs, with the passes in their best order
-and each in its quickest way, and then spells out those passes for the kernel.
-"""
-
-from __future__ import annotations
+"""Weighted sums on the Vector and Scalar engines, where a NaN stays in its windows."""
 
 import math
-from collections.abc import Sequence
-from functools import cache
-from itertools import permutations
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from nki_samples._kernels.resample.vector import MOST_PASSES, NO_TABLE
-from nki_samples._kernels.resample.vector_pieces import COPY
+import numpy as np
+
+from nki_samples._kernels.pieces import HALF_OF_PSUM, MAX_OPERAND
+from nki_samples._kernels.resample.sliding_sum import RADIX, sliding_sum_kernel
+from nki_samples._kernels.resample.vector import vector_resample_kernel
+from nki_samples._kernels.resample.weighted_sums import COPY, DOT, LONGEST_SUM, PRODUCTS, SUM, TAPS
 from nki_samples._operators import costs
-from nki_samples._operators.axis import Axis
-from nki_samples._operators.resample.outline import Outline, Stencil
-from nki_samples._operators.resample.passes import Pass, passes
-from nki_samples._operators.tiles import Shape, Tiling, Work, tile
+from nki_samples._operators.launches import KernelCall, Timed
+from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, in_order
+from nki_samples._operators.passes.band import Band, Segments, Transposed, lengths
+from nki_samples._operators.passes.launch import PassLaunch
+from nki_samples._operators.passes.outline import Outline, exact_outline, outline
+from nki_samples._operators.passes.splits import launches
+from nki_samples._operators.passes.ways import Form
+from nki_samples._operators.resample import modes
+from nki_samples._operators.resample.factors import Totals, around_sliding_sum
+from nki_samples._runtime.backend import core_count
 
-# The most weights that one pass has in a partition.
-_MOST_WEIGHTS = 12 << 10
-# What SBUF must have left for the pieces' scratch, and for the indices.
-_SCRATCH_BYTES = 24 << 10
-
-Order = list[tuple[int, Pass]]  # the axis and the way of each pass
+# A pool that has a source in this many windows may take sliding sums.
+_SOME_OVERLAP = 8
 
 
-def plan(
-    axes: Sequence[Axis], source_dtype: str, dtype: str, chip: str, cores: int
-) -> tuple[float, tuple[Any, ...]] | None:
-    """The time and the kernel's arguments. None if no tile fits, or there are too many constants.
+def plan(planes: int, bands: Sequence[Band], dtype: str, rival: Timed) -> list[KernelCall]:
+    """The launches that apply `bands`, or those of `rival` if that is quicker."""
+    joined = [modes.identity(planes)]
+    for band in bands:
+        both = _summed(joined[-1], band)
+        joined[-1:] = [both] if both else [joined[-1], band]
+    if all(band.is_identity for band in joined):
+        joined.append(Totals(1, 1))  # A call with nothing to do still has a pass, which copies.
+    changed = {axis: band for axis, band in enumerate(joined) if not band.is_identity}
+    shape, sums = tuple(band.source_length for band in joined), WeightedSums()
+    whole = Pass(joined[0], 0, shape, (dtype,), (dtype,))
+    return launches(sums, sums.chain(whole, list(in_order(changed))), rival)
 
-    Each of `axes` is `Unchanged` or an `Outline`.
-    """
-    itemsizes = costs.ITEMSIZES[source_dtype], costs.ITEMSIZES[dtype]
-    planner = _Passes(axes, itemsizes, costs.SBUF_BYTES[chip])
-    if tiling := tile(axes, planner.work, itemsizes[:1], itemsizes[1:], cores):
-        shape = tuple(axis.output_length for axis in axes)
-        constants = shape, dtype, tiling.regions, *planner.spelled(tiling)
-        if costs.count_constants(constants) + MOST_PASSES < costs.MAX_CONSTANTS:
-            tables = [planner.outlines[axis].table() for axis in planner.tabled]
-            absent = [0] * (MOST_PASSES - len(tables))
-            return tiling.ns, (tiling.indices, *tables, *absent, *constants)
+
+def _summed(outer: Band, inner: Band) -> Band | None:
+    """Two axes as one, if both are summed up, or both are filled from one source."""
+    sources, outputs = lengths([outer, inner])
+    if outer.is_identity or inner.is_identity:
+        return None
+    if outputs == 1 and outer.is_flat and inner.is_flat:
+        ends = [b.weights(np.array(0), np.array([0, b.source_length - 1])) for b in (outer, inner)]
+        if np.all(ends):
+            return Totals(sources, 1, float(ends[0][0]) * float(ends[1][0]))
+    elif sources == 1 < outputs and (summed := _summed(outer.transposed, inner.transposed)):
+        return summed.transposed
     return None
 
 
-class _Passes:
-    def __init__(self, axes: Sequence[Axis], itemsizes: tuple[int, int], sbuf_bytes: int) -> None:
-        self.outlines = {at: axis for at, axis in enumerate(axes) if isinstance(axis, Outline)}
-        self.itemsizes, self.sbuf_bytes = itemsizes, sbuf_bytes
-        self.ways = cache(lambda axis, block: list(passes(self.outlines[axis], block)))
-        self.tabled: dict[int, int] = {}  # the axes that need their table, and its number
-        self.quickest = cache(self._quickest)
+class WeightedSums(Arithmetic):
+    commutes = True
+    longest_window = 8192
 
-    def work(self, blocks: tuple[range, ...], sources: Shape, outputs: Shape) -> Work:
-        return self._best(blocks, sources, outputs)[0]
+    def adds(self, band: Band) -> bool:
+        return not band.copies
 
-    def _best(
-        self, blocks: tuple[range, ...], sources: Shape, outputs: Shape
-    ) -> tuple[Work, Order]:
-        options = [self._in_order(a, blocks, sources, outputs) for a in permutations(self.outlines)]
-        return min(options, key=lambda option: (not option[0].fits, option[0].ns))
+    def least_cycles(self, band: Band) -> float:
+        return 0 if band.is_flat else band.widest - 1
 
-    def _in_order(
-        self, axes: tuple[int, ...], blocks: tuple[range, ...], sources: Shape, outputs: Shape
-    ) -> tuple[Work, Order]:
-        extents, (itemsize, result_itemsize) = list(sources), self.itemsizes
-        held = 2 * (math.prod(sources) * itemsize + math.prod(outputs) * result_itemsize)
-        ns, tables, fits, order = 0.0, 0, math.prod(sources) <= costs.MAX_TILE, []
-        for axis in axes:
-            extents[axis] = outputs[axis]
-            space = math.prod(extents[:axis]), outputs[axis], math.prod(extents[axis + 1 :])
-            cycles, way = self.quickest(axis, blocks[axis], *space, itemsize)
-            if way is None:
-                return Work(math.inf, False), []
-            order.append((axis, way))
-            ns += cycles * costs.CYCLE_NS
-            itemsize = itemsize if way.form == COPY else 4
-            held += math.prod(extents) * itemsize * 3 // 2 * (axis != axes[-1])
-            weights = way.slots * outputs[axis]
-            fits &= math.prod(extents) <= costs.MAX_TILE and weights <= _MOST_WEIGHTS
-            # Tiles that follow each other along an earlier axis share their weights.
-            shared = outputs[:axis] != tuple(map(len, blocks[:axis]))
-            if weights and not shared and outputs[axis] < way.outline.output_length:
-                ns, tables = ns + costs.run_ns(4 * weights) / 2, tables + 1
-            held += 4 * weights * (1 + (outputs[axis] < way.outline.output_length))
-        return Work(ns, fits and held + _SCRATCH_BYTES <= self.sbuf_bytes, tables), order
+    def outline(self, band: Band) -> Outline | None:
+        return outline(band, True) if band.copies else exact_outline(band)
 
-    def _quickest(self, axis: int, block: range, *tile: int) -> tuple[float, Pass | None]:
-        timed = [(way.cycles(*tile), way) for way in self.ways(axis, block)]
-        return min(timed, key=lambda option: option[0], default=(math.inf, None))
+    def forms(self, outline: Outline, passes: Sequence[Pass], number: int) -> list[Form]:
+        widest, tabled, masked = outline.widest, not outline.weighed, outline.masked
+        dtypes = {dtype for each in passes for dtype in (*each.source_dtypes, *each.result_dtypes)}
 
-    def spelled(self, tiling: Tiling) -> tuple[tuple[Any, ...], ...]:
-        """Each region's passes by their numbers, those passes, and their stencils."""
-        numbers: dict[tuple[int, Pass], int] = {}
-        orders = []
-        for region in tiling.planned:
-            blocks = tuple(each.first for each in region.box)
-            _, order = self._best(blocks, region.sources, region.shape)
-            orders.append(tuple(numbers.setdefault(each, len(numbers)) for each in order))
-        stencils: dict[Stencil, int] = {}
-        spelled = []
-        for axis, way in numbers:
-            own = way.outline.stencils
-            table = self.tabled.setdefault(axis, len(self.tabled)) if way.slots else NO_TABLE
-            runs, repeats = (
-                tuple(
-                    (*run[:3], stencils.setdefault(own[run.stencil], len(stencils))) for run in of
-                )
-                for of in (way.runs, way.repeats)
+        def limits(most: int = HALF_OF_PSUM, steps: int = HALF_OF_PSUM) -> tuple[int, int, int]:
+            return max(most, 1), max(steps, 1), 2  # A multiply-add takes no more dimensions.
+
+        if outline.band.copies and masked and len(dtypes) == 1:  # A predicated copy cannot cast.
+            return [Form(COPY, False, 4, 3, limits(), True)]
+        if outline.band.copies and not masked:
+            cycles = 0.5 if costs.ITEMSIZES[passes[0].source_dtypes[0]] == 2 else 1
+            return [Form(COPY, False, cycles, 0, limits())]
+        # PSUM holds a weight for each tap.
+        dot = Form(
+            DOT, True, 1, 2 + 2 * masked, limits(HALF_OF_PSUM // min(widest, LONGEST_SUM)), True
+        )
+        forms = []
+        if widest <= LONGEST_SUM and not masked:
+            alone = (
+                costs.SCALAR_TIME if widest == 1 else 0
+            )  # The Scalar engine takes the first tap.
+            forms.append(
+                Form(TAPS, False, alone, 1, limits(steps=1) if tabled else limits(), tabled)
             )
-            masked = way.outline.masked
-            spelled.append((axis, table, way.form, masked, way.period, way.advance, runs, repeats))
-        return tuple(orders), tuple(spelled), tuple(map(tuple, stencils))
+            forms += [
+                Form(PRODUCTS, False, 1, 2, limits(steps=HALF_OF_PSUM // widest), True)
+            ] * tabled
+        if outline.weighed and outline.band.is_flat and widest > 1:
+            # Only pooling may add before it scales: resizing must not overflow on the way.
+            return [*forms, Form(SUM, True, 1, 1, limits(min(HALF_OF_PSUM, MAX_OPERAND // widest)))]
+        return [*forms, dot] if widest > 1 or masked else forms
+
+    def totals(self, segments: Segments) -> Band:
+        return Totals(segments.output_length, segments.band.output_length)
+
+    def call(self, launch: PassLaunch) -> KernelCall:
+        return KernelCall(vector_resample_kernel, launch.shape, launch.arguments)
+
+    def factors(self, whole: Pass) -> Iterator[Sequence[Pass | Timed]]:
+        """Sliding sums, between a pass that pads and one that crops and scales."""
+        band, axis = whole.band, whole.axis
+        pool = band.band if isinstance(band, Transposed) else band
+        if not isinstance(pool, modes.AveragePool) or band.overlap <= _SOME_OVERLAP:
+            return
+        bands = around_sliding_sum(pool, pool is not band)
+        before, after = self.chain(whole, [(axis, each) for each in bands])
+        elements, digits = math.prod(after.shape), list(map(int, np.base_repr(pool.kernel, RADIX)))
+        crossings = digits[0] + 1 + sum(RADIX + digit + 1 for digit in digits[1:])
+        ns = crossings * 4 * elements / costs.ROOFLINE_BYTES_PER_NS / core_count()
+        pitch = math.prod(whole.shape[axis + 1 :])
+        sums = KernelCall(sliding_sum_kernel, (1, elements), (pool.kernel, pitch))
+        yield (
+            before._replace(result_dtypes=("float32",)),
+            Timed(ns + len(digits) * costs.RAMP_NS + costs.LAUNCH_NS, [sums]),
+            after._replace(source_dtypes=("float32",)),
+        )
