@@ -13,24 +13,25 @@ from hypothesis import strategies as st
 from nki_samples import emulator
 from nki_samples._host.chip import DMA_PEAK_BYTES_PER_NS, OVERRIDE
 from nki_samples._operators import costs
-from nki_samples._operators.resample import modes, passes, run, stages
-from nki_samples._operators.resample.band import lengths
+from nki_samples._operators.launches import IMPOSSIBLE, launch_all
+from nki_samples._operators.passes.band import lengths
+from nki_samples._operators.passes.ways import Way
+from nki_samples._operators.resample import modes, vector
 from nki_samples._reference import TOLERANCES
-from nki_samples._runtime.backend import CORE_COUNT, chip, core_count
+from nki_samples._runtime.backend import CORE_COUNT
 from tests.support import FLOATS, assert_close, random_array
 
 sweep = settings(max_examples=int(os.environ.get("SWEEP_EXAMPLES", 15)))
 
 
 def resample(x, bands):
-    result = run.launch_all(x, launches(len(x), bands, x.dtype.name))
+    (result,) = launch_all(launches(len(x), bands, x.dtype.name), x)
     return result.reshape(len(x), *(band.output_length for band in bands))
 
 
 def launches(planes, bands, dtype):
     """uint8 too stays off the Tensor engine."""
-    bands = modes.identity(planes), *bands
-    return stages.plan(bands, dtype, chip(), core_count(), stages.IMPOSSIBLE)
+    return vector.plan(planes, bands, dtype, IMPOSSIBLE)
 
 
 def apply(bands, x, change=lambda weights: weights):
@@ -163,7 +164,7 @@ def test_any_plan_is_right_whatever_the_estimates(target, monkeypatch, bands, pl
     rng = random.Random(data.draw(st.integers(0, 1000)))
     with monkeypatch.context() as patch:
         patch.setattr(costs, "tile_ns", lambda *_: (rng.uniform(1e3, 1e8), 0))
-        patch.setattr(passes.Pass, "cycles", lambda *_: rng.random())
+        patch.setattr(Way, "cycles", lambda *_: rng.random())
         check(bands, min(planes, 200_000 // elements(bands) + 1), dtype)
 
 

@@ -1,12 +1,11 @@
 """The tiler and its walker, with an operator that copies every `stride`th element."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from nki_samples._kernels.regions import load, new_tile, own_tiles, product, store
+from nki_samples._kernels.regions import load, own_tiles, product, room_for, store
 from nki_samples._operators import costs
 from nki_samples._operators.axis import Axis, Unchanged
 from nki_samples._operators.tiles import Work, tile
@@ -15,17 +14,12 @@ from nki_samples._runtime.nki import nisa, nki, nl
 from nki_samples.emulator import profile
 
 
-@dataclass(frozen=True)
-class Strided(Axis):
+def strided_axis(length, stride):
     """Its first and last outputs are of kinds of their own, as if an edge clipped them."""
-
-    stride: int
-
-    def windows(self, outputs):
-        return outputs * self.stride, (outputs + 1) * self.stride
-
-    def kinds(self, outputs):
-        return (outputs == 0) + 2 * (outputs == self.output_length - 1)
+    pattern = np.zeros((3, length // stride), np.int32)
+    pattern[0], pattern[1] = np.arange(length // stride) * stride, stride
+    pattern[2, [0, -1]] = 1, 2
+    return Axis(length, length // stride, pattern)
 
 
 @nki.jit
@@ -36,15 +30,15 @@ def strided_kernel(src, shape, strides, regions, indices):
         for axis in range(len(shape)):
             starts.append(part.starts[axis] * strides[axis])
             counts.append(part.counts[axis] * strides[axis])
-        data = load(src, part, starts, counts)
-        pattern = [[data.shape[1], part.partitions]]
+        data = load(src, part.group, starts, counts)
+        pattern = [[data.shape[1], part.group.partitions]]
         for axis in range(len(shape)):
             pattern.append(
                 [strides[axis] * product(counts[axis:]) // counts[axis], part.counts[axis]]
             )
-        result = new_tile(part, product(part.counts), src.dtype)
+        result = room_for(part.group.partitions, product(part.counts), src.dtype)
         picked = data.ap(pattern=pattern)
-        nisa.tensor_copy(dst=result[0 : part.partitions, :], src=picked, engine=nisa.engine.vector)
+        nisa.tensor_copy(dst=result[0 : part.group.partitions, :], src=picked, engine=nisa.engine.vector)
         store(dst, part, result)
     return dst
 
@@ -55,7 +49,7 @@ def work(blocks, sources, outputs):
 
 def strided(x, strides, cores):
     pairs = zip(x.shape, strides, strict=True)
-    axes = [Unchanged(n, n) if step == 1 else Strided(n, n // step, step) for n, step in pairs]
+    axes = [Unchanged(n) if step == 1 else strided_axis(n, step) for n, step in pairs]
     tiling = tile(axes, work, (x.itemsize,), (x.itemsize,), cores)
     shape = tuple(axis.output_length for axis in axes)
     return launch(strided_kernel, x, shape, strides, tiling.regions, tiling.indices)
