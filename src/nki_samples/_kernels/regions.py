@@ -61,9 +61,7 @@ def own_tiles(regions: tuple, indices: Tensor) -> list[Tile]:
                 if core_index() == (turn % core_count() if core == ANY_CORE else core):
                     tiles.append(tile)
                 turn += 1
-    # Nothing overlaps the first load or the last store, so those should be short.
-    tiles.extend(in_two(tiles.pop(), 5))
-    return in_two(tiles[0], 2) + tiles[1 : len(tiles)]
+    return tiles
 
 
 def tiles_of(group: Group, extents: tuple) -> list[Tile]:
@@ -80,19 +78,6 @@ def tiles_of(group: Group, extents: tuple) -> list[Tile]:
                 longer.append(Tile(group, tile.starts + [part.start], tile.counts + [part.size]))
         tiles = longer
     return tiles
-
-
-def in_two(tile: Tile, sixths: int) -> list[Tile]:
-    """A large tile as two, of which the first is so many sixths."""
-    axis = 0 if tile.counts[0] > 1 else 1
-    if tile.counts[axis] < 8 or product(tile.counts) < 512:
-        return [tile]
-    first = Tile(tile.group, tile.starts, list(tile.counts))
-    second = Tile(tile.group, list(tile.starts), list(tile.counts))
-    first.counts[axis] = tile.counts[axis] * sixths // 6
-    second.starts[axis] += first.counts[axis]
-    second.counts[axis] -= first.counts[axis]
-    return [first, second]
 
 
 def room_for(partitions: int, elements: int, dtype: str) -> Tensor:

@@ -135,7 +135,7 @@ class Indices(_Maxima):
         cycles = 2 * words + 1.5, 3 * words + 4.5 + 6 * masked
         forms = [Form(BY_WINDOW, True, *cycles, (most, most, 2), masked, scratch=12)]
         if not masked and (passes[number].axis in self.in_order or outline.widest == 1):
-            forms.append(Form(BY_TAP, False, 1, 2 * words + 4, _ANY_PIECE, scratch=10))
+            forms.append(Form(BY_TAP, False, 1, 2 * words + 4, _ANY_PIECE, scratch=14))
         return forms
 
     def call(self, launch: PassLaunch) -> KernelCall:
@@ -171,7 +171,7 @@ class Gradient(_Maxima):
     def forms(self, outline: Outline, passes: Sequence[Pass], number: int) -> list[Form]:
         band, tabled = outline.band, not outline.weighed
         pool = _pool_of(band.band if isinstance(band, Segments) else band)
-        options = min(pool.step, pool.cover), 1 + (pool.most_taps - 1) * pool.step, pool.cover
+        options = min(pool.step, pool.cover), pool.offsets - pool.cover, pool.cover
         limits, most = (HALF_OF_PSUM, HALF_OF_PSUM, 2), max(1, HALF_OF_PSUM // outline.widest)
         forms = [
             Form(BY_TAP, False, 2 + 2 * tabled, 5 + 2 * tabled, limits, tabled, options=options)

@@ -89,6 +89,13 @@ class Strided(PoolBand):
         """Double a window that slides by one, until two that may overlap hold all the taps."""
         if self.kernel <= 2:
             return [self]
+        if self.spacing == 1 and 1 < (size := math.gcd(self.kernel, self.stride, 8)) < self.kernel:
+            lead = self.padding % size
+            count = ceil_div(self.source_length + lead, size)
+            first = replace(self, output_length=count, kernel=size, stride=size, padding=lead)
+            kernel, stride, padding = self.kernel // size, self.stride // size, self.padding // size
+            then = Strided(count, self.output_length, kernel, stride, 1, padding, step=size * self.step, cover=first.offsets)
+            return [first, *then.doubling()]
         half = 1 << (self.kernel - 1).bit_length() - 1
         first, then = self.factored(half, self.kernel - half, 2)
         return [*first.doubling(), then]

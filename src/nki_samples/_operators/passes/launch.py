@@ -90,11 +90,9 @@ class PassLaunch:
             for band in bands:
                 read = math.prod(extents)
                 extents[axis] = outputs[axis]
-                if band is not bands[-1]:  # The steps may reach beyond the ends of the axis.
-                    beyond = max(
-                        0, band.output_length - max(outline.source_length, outline.output_length)
-                    )
-                    extents[axis] = max(sources[axis], outputs[axis]) + beyond
+                if band is not bands[-1]:
+                    share = band.output_length / max(outline.source_length, outline.output_length)
+                    extents[axis] = math.ceil(share * max(sources[axis], outputs[axis]))
                 block = blocks[axis] if len(bands) == 1 else range(band.output_length)
                 space = math.prod(extents[:axis]), extents[axis], math.prod(extents[axis + 1 :])
                 cycles, way = self._quickest(axis, band, block, *space, itemsize)

@@ -112,7 +112,7 @@ class _Splitter:
         inner = math.prod(whole.shape[axis + 1 :]) * band.dilation
         most = min(self.arithmetic.longest_window, costs.MAX_TILE // 4 // min(PARTITIONS, inner))
         taps = band.widest * math.prod(whole.result_shape[: axis + 1])
-        fillings = (ceil_div(taps, tiles * PARTITIONS * core_count()) for tiles in (1, 4))
+        fillings = (ceil_div(taps, tiles * PARTITIONS * core_count()) for tiles in (1, 4, 16))
         for size in {max(_SHORTEST_SEGMENT, min(filling, most)) for filling in fillings}:
             if (count := ceil_div(band.widest, size)) > 1:
                 segments = Segments(
