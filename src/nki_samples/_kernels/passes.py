@@ -11,12 +11,13 @@ Resizing, average pooling and max pooling differ only in what they do with the t
 from dataclasses import dataclass
 from typing import Any
 
-from nki_samples._kernels.regions import SPARE_SOURCES, Tile, load, load_rows, own_tiles
+from nki_samples._kernels.regions import SPARE_SOURCES, Tile, eased, load, load_rows, own_tiles
 from nki_samples._kernels.windows import ceil_div, product
 from nki_samples._runtime.nki import Tensor, nl
 
 MOST_TABLES = 3
 NO_TABLE = -1
+TILES_UNDER_WAY = 3  # More would not fit.
 
 
 @dataclass
@@ -28,7 +29,8 @@ class TileRun(nl.NKIObject):
     source: int  # counted along the whole axis
     period: int
     advance: int
-    taps: tuple
+    series: tuple
+    span: int  # the stop of the last series
     weights: tuple  # one for each tap, one for all, or none
 
 
@@ -66,11 +68,11 @@ class TileWork(nl.NKIObject):
     data: list[Tensor]  # as far as it has come
 
 
-def own_work(src: Tensor, indices: Tensor, plan: tuple) -> list[TileWork]:
+def own_work(src: Tensor, indices: Tensor, plan: tuple, eases: bool) -> list[TileWork]:
     """This core's tiles. Each finds its sources by going back through its region's passes."""
     regions, orders, passes, stencils = plan
-    works = []
-    for tile in own_tiles(regions, indices):
+    tiles, works = own_tiles(regions, indices), []
+    for tile in eased(tiles) if eases else tiles:
         work = TileWork(tile, list(tile.starts), list(tile.counts), [], [])
         order, unread = orders[tile.group.region], []
         for stage in range(len(order) - 1, -1, -1):
@@ -87,7 +89,7 @@ def go_back(
 
     Along the axes in `unread` no later pass needs anything, so there the tile may be anywhere.
     """
-    axis, form, options, limits, table, masked, dilation, length, rhythms = planned
+    axis, table, masked, form, options, limits, dilation, length, rhythms = planned
     group, count, runs = work.tile.group, work.counts[axis], []
     for rhythm in () if axis in unread else rhythms:
         runs.extend(clip(rhythm, stencils, work.starts[axis], count))
@@ -118,12 +120,14 @@ def clip(rhythm: tuple, stencils: tuple, start: int, size: int) -> list[TileRun]
     kept = []
     for run in runs:
         output, outputs, source, stencil = run
-        taps, weights = stencils[stencil]
+        series, weights = stencils[stencil]
         skipped = ceil_div(max(start - output, 0), period)
         outputs = min(outputs, ceil_div(max(start + size - output, 0), period)) - skipped
         if outputs > 0:
             output, source = output + skipped * period - start, source + skipped * advance
-            kept.append(TileRun(output, outputs, source, period, advance, taps, weights))
+            kept.append(
+                TileRun(output, outputs, source, period, advance, series, series[-1], weights)
+            )
     return kept
 
 
@@ -131,7 +135,7 @@ def reach(runs: list[TileRun], dilation: int) -> tuple[int, int]:
     """The start and stop of the sources that `runs` read; at least one, so that a tile exists."""
     start, stop = runs[0].source if len(runs) > 0 else 0, 1
     for run in runs:
-        last = run.source + (run.outputs - 1) * run.advance + (run.taps[-1] - 1) * dilation
+        last = run.source + (run.outputs - 1) * run.advance + (run.span - 1) * dilation
         start, stop = min(start, run.source), max(stop, last + 1)
     return start, stop
 
@@ -151,7 +155,7 @@ def pipeline(works: list[TileWork]) -> list[list[tuple]]:
     second. That way no engine waits for what another has only just begun.
     """
     depth = len(works[0].passes)
-    lag, steps = ceil_div(depth, 3), []  # More tiles than that would not fit.
+    lag, steps = ceil_div(depth, TILES_UNDER_WAY), []
     for step in range((len(works) - 1) * lag + depth + 1):
         under_way = []
         for stage in range(step % lag, min(step, depth) + 1, lag):

@@ -11,6 +11,8 @@ from nki_samples._runtime.nki import Tensor, nisa, nl
 
 HALF_OF_PSUM = 2048  # float32 elements
 MAX_OPERAND = 65535
+# The rounding errors of a longer sum in float32 could add up to more than 2e-5.
+LONGEST_SUM = 256
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Walks over the tiles that `_operators/tiler/` has planned, and loads and stores them.
+"""Walks over the tiles that `_operators/tiles.py` has planned, and loads and stores them.
 
 A *region* is a number of equal blocks of the output, one for each partition. They are taken a
 *group* of up to 128 at a time, and a *tile* is the same part of every block in a group. A kernel
@@ -78,6 +78,25 @@ def tiles_of(group: Group, extents: tuple) -> list[Tile]:
                 longer.append(Tile(group, tile.starts + [part.start], tile.counts + [part.size]))
         tiles = longer
     return tiles
+
+
+def eased(tiles: list[Tile]) -> list[Tile]:
+    """Nothing overlaps the first load or the last store, so this makes those short."""
+    tiles.extend(in_two(tiles.pop(), 5))
+    return in_two(tiles[0], 2) + tiles[1 : len(tiles)]
+
+
+def in_two(tile: Tile, sixths: int) -> list[Tile]:
+    """A large tile as two, of which the first is so many sixths."""
+    axis = 0 if tile.counts[0] > 1 else 1
+    if tile.counts[axis] < 8 or product(tile.counts) < 512:
+        return [tile]
+    first = Tile(tile.group, tile.starts, list(tile.counts))
+    second = Tile(tile.group, list(tile.starts), list(tile.counts))
+    first.counts[axis] = tile.counts[axis] * sixths // 6
+    second.starts[axis] += first.counts[axis]
+    second.counts[axis] -= first.counts[axis]
+    return [first, second]
 
 
 def room_for(partitions: int, elements: int, dtype: str) -> Tensor:

@@ -51,6 +51,10 @@ class Transfers(NamedTuple):
         return self.dmas * (_INDIRECT_ISSUE_NS if self.indirect else _ISSUE_NS)
 
 
+def itemsizes(dtypes: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(ITEMSIZES[dtype] for dtype in dtypes)
+
+
 def count_constants(arguments: object) -> int:
     return sum(map(count_constants, arguments)) if isinstance(arguments, tuple) else 1
 

@@ -104,7 +104,7 @@ def max_pool_gradient_kernel(
     results = [nl.ndarray(shape, dtype=dtype, buffer=nl.shared_hbm)]
     if not last:
         results.append(nl.ndarray(shape, dtype=nl.float32, buffer=nl.shared_hbm))
-    works = own_work(grad, indices, plan)
+    works = own_work(grad, indices, plan, eases=True)
     for step in pipeline(works):
         for entry in step:
             number, stage = entry
@@ -139,7 +139,7 @@ def route(data: list[Tensor], each: TilePass, dtype: str, goes_on: bool) -> list
 def route_taps(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor]) -> None:
     """A tap holds `width` offsets. Where those of two overlap, the last holds more: `cover`."""
     width, last, cover = piece.of.options
-    taps, shape, goes_on = piece.run.taps[1], outputs[0].shape, len(outputs) > 1
+    taps, shape, goes_on = piece.run.span, outputs[0].shape, len(outputs) > 1
     total = outputs[0] if taps == 1 else psum_tile(shape)  # which doubles the speed of additions
     rests = []
     for tap in range(taps):
@@ -166,7 +166,7 @@ def route_taps(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor
 
 def route_windows(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor]) -> None:
     """For an axis that the pooling enlarged, so that many windows hold each source."""
-    taps = piece.run.taps[1]
+    taps = piece.run.span
     firsts = at_weights(piece, piece.of.weights, 0, taps)
     rests = with_tile(at_sources(piece, offsets, 0, taps), nl.subtract, firsts, nl.float32)
     misses = quotient(rests, piece.of.options[0], nl.int16)

@@ -49,7 +49,7 @@ def max_pool_with_indices_kernel(
     winners = nl.ndarray(shape, dtype=nl.int32, buffer=nl.shared_hbm)
     carrier = nl.float32 if area > EXACT_INTEGERS else nl.int32
     columns = shifts if isinstance(shifts, int) else fetch(shifts)
-    works = own_work(src, indices, plan)
+    works = own_work(src, indices, plan, eases=True)
     for step in pipeline(works):
         for entry in step:
             number, stage = entry
@@ -127,7 +127,7 @@ def compare_taps(values: Tensor, found: Tensor, each: TilePass, area: int) -> li
     seconds = flags.ap(pattern=[[2 * size, live], [2, size]], offset=1)
     nisa.activation(dst=seconds, op=nl.copy, data=marks_of(values, live, False), scale=0.0)
     for piece in pieces:
-        for tap in range(1, piece.run.taps[1]):
+        for tap in range(1, piece.run.span):
             best, candidates = at_outputs(piece, maxima), at_sources(piece, values, tap)
             greater = at_sources(piece, flags, tap, 0, 2)
             wins = at_sources(piece, flags.view(nl.uint32), tap)
@@ -150,7 +150,7 @@ def search_windows(values: Tensor, found: Tensor, each: TilePass, area: int) -> 
     keys = with_both(half_signs, nl.multiply, 2.0, nl.multiply, found[0:live, :])
     winners = new_winners(each, found, area)
     for piece in pieces_of(each):
-        taps = piece.run.taps[1]
+        taps = piece.run.span
         windows, best = at_sources(piece, values, 0, taps), at_outputs(piece, maxima, taps)
         below = with_tile(windows, nl.less, best, nl.bfloat16)
         left = sbuf_tile(below.shape, nl.float32)

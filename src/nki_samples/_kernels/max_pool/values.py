@@ -47,7 +47,7 @@ def max_pool_kernel(
 ) -> Tensor:
     """With `finite`, one sum of marks serves all that a partition has of a tile."""
     dst = nl.ndarray(shape, dtype=dtype, buffer=nl.shared_hbm)
-    works, totals = own_work(src, indices, plan), []
+    works, totals = own_work(src, indices, plan, eases=True), []
     for step in pipeline(works):
         for entry in step:
             number, stage = entry
@@ -113,7 +113,7 @@ def spread_nans(maxima: Tensor, total: Tensor, on_vector: bool) -> None:
 def pool(data: list[Tensor], each: TilePass) -> list[Tensor]:
     results = new_results(data, each)
     for piece in pieces_of(each):
-        taps = piece.run.taps[1]
+        taps = piece.run.span
         by_tap = each.form == BY_TAP and taps > 1
         for tap in range(1, taps if by_tap else 2):
             for which in range(len(data)):
@@ -144,7 +144,7 @@ def tile_exactly(passes: list[TilePass]) -> bool:
     for each in passes:
         exactly = exactly and len(each.runs) == 1 and not each.masked
         for run in each.runs:
-            exactly = exactly and run.outputs == each.count and run.advance == run.taps[1]
+            exactly = exactly and run.outputs == each.count and run.advance == run.span
             exactly = exactly and run.source == each.first_source
     for run in rows.runs:  # The rows of one plane must lead on to those of the next.
         exactly = exactly and rows.length == rows.count * run.advance

@@ -3,7 +3,7 @@
 from nki_samples._kernels.passes import TileWork, load_work, own_work, pipeline
 from nki_samples._kernels.pieces import new_result, pieces_of
 from nki_samples._kernels.regions import store
-from nki_samples._kernels.resample.weighted_sums import COPY, TAPS, Sum, compute, is_small
+from nki_samples._kernels.resample.weighted_sums import COPY, TAPS, WeightedSum, compute, is_small
 from nki_samples._runtime.nki import Tensor, nki, nl
 
 
@@ -20,7 +20,7 @@ def vector_resample_kernel(
 ) -> Tensor:
     """Resample `src` to `shape` and `dtype`. Any table that no pass names is 0."""
     dst = nl.ndarray(shape, dtype=dtype, buffer=nl.shared_hbm)
-    works = own_work(src, indices, plan)
+    works = own_work(src, indices, plan, eases=False)
     for step in pipeline(works):
         sums: list = []
         for entry in step:
@@ -36,7 +36,7 @@ def vector_resample_kernel(
     return dst
 
 
-def next_pass(work: TileWork, stage: int, dtype: str) -> list[Sum]:
+def next_pass(work: TileWork, stage: int, dtype: str) -> list[WeightedSum]:
     """Make room for the tile with one more axis resampled, and return the sums that fill it."""
     each, sources = work.passes[stage - 1], work.data[0]
     if stage < len(work.passes):  # Copies round nothing, so they need no float32.
@@ -44,16 +44,16 @@ def next_pass(work: TileWork, stage: int, dtype: str) -> list[Sum]:
     work.data = [new_result(each, dtype, 0)]
     sums = []
     for piece in pieces_of(each):
-        sums.append(Sum(piece, sources, work.data[0]))
+        sums.append(WeightedSum(piece, sources, work.data[0]))
     return sums
 
 
-def mingled(first: list[Sum], second: list[Sum]) -> list[Sum]:
+def mingled(first: list[WeightedSum], second: list[WeightedSum]) -> list[WeightedSum]:
     """Both, evenly mixed. Writes to one tile wait for each other, and those to two do not."""
     for each in first + second:
         # Scalar has half the work of these, and two fill PSUM: any other would hold it up.
         piece = each.piece
-        if piece.of.form == TAPS and piece.run.taps == (0, 2) and not is_small(piece):
+        if piece.of.form == TAPS and piece.run.span == 2 and not is_small(piece):
             return first + second
     both, taken = [], 0
     for index in range(len(second)):

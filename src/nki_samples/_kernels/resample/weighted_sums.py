@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from nki_samples._kernels.intervals import Interval, intervals
 from nki_samples._kernels.pieces import (
     HALF_OF_PSUM,
+    LONGEST_SUM,
     Piece,
     at_outputs,
     at_sources,
@@ -28,12 +29,9 @@ PRODUCTS = "products"  # a product and an addition a tap, with a weight for each
 SUM = "sum"  # a reduction of whole windows, for equal weights
 DOT = "dot"  # a product of whole windows, and a reduction
 
-# The rounding errors of a longer sum in float32 could add up to more than 2e-5.
-LONGEST_SUM = 256
-
 
 @dataclass
-class Sum(nl.NKIObject):
+class WeightedSum(nl.NKIObject):
     piece: Piece
     sources: Tensor
     result: Tensor
@@ -44,7 +42,7 @@ def is_small(piece: Piece) -> bool:
     return product(piece.shape[1:]) <= HALF_OF_PSUM // 2
 
 
-def compute(sums: list[Sum]) -> None:
+def compute(sums: list[WeightedSum]) -> None:
     """An instruction that needs the result of the one before stalls, so small pieces overlap."""
     waiting: list = []
     unadded: list = []
@@ -57,7 +55,7 @@ def compute(sums: list[Sum]) -> None:
             unadded = add_products(piece, each.sources, outputs)
         elif piece.of.form == TAPS:
             waiting.append(each)
-            if len(waiting) == 2 or piece.run.taps[-1] <= 2 or not is_small(piece):
+            if len(waiting) == 2 or piece.run.span <= 2 or not is_small(piece):
                 add_taps(waiting)
                 waiting = []
         else:
@@ -70,17 +68,17 @@ def compute(sums: list[Sum]) -> None:
 def copy_tap(piece: Piece, sources: Tensor, outputs: Tensor) -> None:
     """Keeps every bit. In a masked pass it is the one tap that has a weight, if there is one."""
     if not piece.of.masked:
-        tap = at_sources(piece, sources, piece.run.taps[0])
+        tap = at_sources(piece, sources, piece.run.series[0])
         nisa.tensor_copy(dst=outputs, src=tap, engine=nisa.engine.vector)
         return
     nisa.memset(dst=outputs, value=0, engine=nisa.engine.vector)
-    for tap in range(piece.run.taps[-1]):
+    for tap in range(piece.run.span):
         present = at_weights(piece, piece.of.weights.view(nl.uint32), tap)
         source = at_sources(piece, sources, tap)
         nisa.tensor_copy_predicated(dst=outputs, src=source, predicate=present)
 
 
-def add_taps(sums: list[Sum]) -> None:
+def add_taps(sums: list[WeightedSum]) -> None:
     """One multiply-add a tap. The pieces take turns, so that neither waits for its own last sum."""
     all_taps, totals, longest = [], [], 0
     for each in sums:
@@ -114,7 +112,7 @@ def add_taps(sums: list[Sum]) -> None:
 
 def add_products(piece: Piece, sources: Tensor, outputs: Tensor) -> list[tuple]:
     """A product and an addition a tap. A small piece leaves its last addition for later."""
-    first, span, steps = piece.run.taps[0], piece.run.taps[-1], piece.shape[2]
+    first, span, steps = piece.run.series[0], piece.run.span, piece.shape[2]
     weights, total = weights_in_psum(piece, 0, span, (0, 1, 0, steps)), psum_tile(outputs.shape)
     unadded: list = []
     for series in series_of(piece, 1):
@@ -143,7 +141,7 @@ def sum_windows(piece: Piece, sources: Tensor, outputs: Tensor) -> None:
     scaled, outputs_each = piece.of.form == SUM, product(piece.shape[1:])
     # From and to bfloat16 a reduction is twice as fast, and only the finished sum is rounded.
     narrow = scaled and sources.dtype == nl.bfloat16 and outputs.dtype == nl.bfloat16
-    parts = series_of(piece, piece.run.taps[-1] if narrow else LONGEST_SUM)
+    parts = series_of(piece, piece.run.span if narrow else LONGEST_SUM)
     total = sbuf_tile(outputs.shape, nl.bfloat16 if narrow else nl.float32) if scaled else outputs
     partial = sbuf_tile((piece.shape[0], outputs_each, len(parts)), nl.float32)
     for index in range(len(parts)):
@@ -181,7 +179,7 @@ def from_origin(piece: Piece) -> Piece:
 
 def series_of(piece: Piece, longest: int) -> list[Interval]:
     """Its taps, in series of at most `longest` adjacent ones."""
-    taps, series = piece.run.taps, []
+    taps, series = piece.run.series, []
     for index in range(0, len(taps), 2):
         series.extend(intervals(taps[index], taps[index + 1], longest))
     return series

@@ -1,199 +1,196 @@
 """What the three kernels of max pooling can do with a pass, and how long that takes them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from nki_samples._kernels.max_pool.gradient import max_pool_gradient_kernel
 from nki_samples._kernels.max_pool.indices import EXACT_INTEGERS, max_pool_with_indices_kernel
 from nki_samples._kernels.max_pool.values import BY_TAP, BY_WINDOW, TURNED, max_pool_kernel
-from nki_samples._kernels.pieces import HALF_OF_PSUM, MAX_OPERAND
-from nki_samples._kernels.resample.weighted_sums import LONGEST_SUM
+from nki_samples._kernels.pieces import HALF_OF_PSUM, LONGEST_SUM, MAX_OPERAND
 from nki_samples._operators import costs
 from nki_samples._operators.launches import KernelCall
-from nki_samples._operators.max_pool.windows import PoolBand, Strided
-from nki_samples._operators.passes.arithmetic import Arithmetic, Pass
+from nki_samples._operators.max_pool.bands import PoolBand, Strided
+from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned
 from nki_samples._operators.passes.band import Band, Segments, Transposed
-from nki_samples._operators.passes.launch import PassLaunch
 from nki_samples._operators.passes.outline import Outline, exact_outline, outline
 from nki_samples._operators.passes.ways import Form
 from nki_samples._operators.tiles import Shape
 
 _ANY_PIECE = costs.MAX_TILE, costs.MAX_TILE, 3
-# Shorter windows than this are never worth another launch.
+# A window that spans less is never worth another launch.
 _LONG_SPAN = 64
+_BEYOND_ALL_OFFSETS = 2.0**25
 
 
 class _Maxima(Arithmetic):
     longest_window = HALF_OF_PSUM
-    #: One doubling of a window costs as much as so many taps.
-    doubling_cost: float = 1
+    #: About what a tap takes at least, and how many taps cost as much as doubling a window.
+    tap_cycles, doubling_cost = 1, 1
 
     def adds(self, band: Band) -> bool:
         return False
 
     def least_cycles(self, band: Band) -> float:
-        return sum(step.widest - 1 for step in self.steps(band))
+        return self.tap_cycles * sum(step.widest - 1 for step in self.steps(band))
 
-    def directed(self, bands: Sequence[Band]) -> list[Band]:
-        """Some factors of a pooling, as this kernel goes through them."""
-        return list(bands)
+    def directed(self, factors: Sequence[Band]) -> list[Band]:
+        """Those of a pooling, as this kernel goes through them."""
+        return list(factors)
 
-    def doubles(self, band: Band) -> bool:
-        if not isinstance(band, Strided):
-            return False
-        return band.kernel - 1 > band.stride * self.doubling_cost * (band.kernel - 1).bit_length()
+    def doubled(self, band: Band) -> Strided | None:
+        """The band's windows, if they overlap so much that doubling them is quicker."""
+        pool = band.band if isinstance(band, Transposed) else band
+        if not isinstance(pool, Strided):
+            return None
+        further = pool.kernel - 1
+        return pool if further > pool.stride * self.doubling_cost * further.bit_length() else None
 
     def steps(self, band: Band) -> list[Band]:
-        pool = _pool_of(band)
-        return (
-            self.directed(pool.doubling())
-            if isinstance(pool, Strided) and self.doubles(pool)
-            else [band]
-        )
+        pool = self.doubled(band)
+        return self.directed(pool.doubling()) if pool else [band]
 
     def outline(self, band: Band) -> Outline | None:
-        """Doubling reads between the taps, so there blocks must be equal in that too."""
-        pool = _pool_of(band)
-        if isinstance(pool, Strided) and self.doubles(pool):
-            return outline(self.directed([pool.hull])[0], True)
-        return outline(band, False)
+        """Doubling also reads between the taps, so there blocks must be equal in that too."""
+        pool = self.doubled(band)
+        return outline(self.directed([pool.hull])[0], True) if pool else outline(band, False)
 
     def totals(self, segments: Segments) -> Band:
         count = segments.count
         return Strided(segments.output_length, segments.band.output_length, count, count)
 
     def factors(self, whole: Pass) -> Iterator[list[Pass]]:
-        """For windows that reach too far for a tile: taps that are near, and then the far ones."""
-        pool, axis = _pool_of(whole.band), whole.axis
+        """For windows that reach too far for a tile: the taps that are near, then the far ones."""
+        pool, axis = (
+            whole.band.band if isinstance(whole.band, Transposed) else whole.band,
+            whole.axis,
+        )
         if not isinstance(pool, Strided) or pool.span < _LONG_SPAN:
             return
-        if pool.spacing > 1:
-            bands = self.directed(pool.down_columns())
-            before, down, after = self.chain(whole, [(axis, band) for band in bands])
-            shape = (*down.shape[: axis + 1], pool.spacing, *down.shape[axis + 1 :])
+        if pool.dilation > 1:
+            before, down, after = self.in_place_of(whole, self.directed(pool.down_columns()))
+            shape = (*down.shape[: axis + 1], pool.dilation, *down.shape[axis + 1 :])
             yield [before, down._replace(shape=shape), after]
-        elif self.doubles(pool):
+        elif self.doubled(pool):
             apart = math.isqrt(pool.kernel)
             count, rest = divmod(pool.kernel, apart)
-            bands = self.directed(pool.factored(apart + rest, apart, count))
-            yield self.chain(whole, [(axis, band) for band in bands])
+            yield self.in_place_of(whole, self.directed(pool.factored(apart + rest, apart, count)))
 
 
-class Values(_Maxima):
+class MaxValues(_Maxima):
     def __init__(self, finite: bool, channels: int) -> None:
         self.finite = finite
         # A reduction makes a tap cheap, most of all where its sources are neighbours.
         self.doubling_cost = 2 if channels > 1 else 4
 
-    def forms(self, outline: Outline, passes: Sequence[Pass], number: int) -> list[Form]:
-        dtype, masked = passes[0].source_dtypes[0], outline.masked
-        marks, most = 0 if self.finite else 1, max(1, MAX_OPERAND // outline.widest)
+    def forms(self, outline: Outline, own: Pass, passes: Sequence[Pass]) -> list[Form]:
+        dtype, marks = own.source_dtypes[0], 0 if self.finite else 1
         # Only bfloat16 is reduced twice as fast, but either 16-bit type is combined so.
         reduced = (0.5 if dtype == "bfloat16" else 1) + marks / 2
-        limits = (max(1, HALF_OF_PSUM // outline.widest), most, 2) if masked else (most, most, 3)
-        by_window = Form(BY_WINDOW, True, reduced, reduced + 4 * masked, limits, masked, scratch=3)
-        if self._turns(passes):
-            return [by_window._replace(name=TURNED, turned=True) if number else by_window]
         combined = costs.ITEMSIZES[dtype] / 2 + marks
-        by_tap = Form(BY_TAP, False, 0, combined, _ANY_PIECE, scratch=3)
-        return [by_window] if masked else [by_tap, by_window]
+        if outline.masked:
+            limits = _whole_windows(outline, HALF_OF_PSUM, 2)
+            return [Form(BY_WINDOW, limits, True, 0, reduced + 4, 4, tabled=True, scratch=3)]
+        limits = _whole_windows(outline, MAX_OPERAND, 3)
+        if self._turns(passes):
+            name = BY_WINDOW if own is passes[0] else TURNED
+            return [Form(name, limits, True, per_tap=reduced, scratch=3)]
+        return [
+            Form(BY_TAP, _ANY_PIECE, per_tap=combined, scratch=3),
+            Form(BY_WINDOW, limits, True, per_tap=reduced, strided=reduced, scratch=3),
+        ]
 
     def _turns(self, passes: Sequence[Pass]) -> bool:
-        """Whether all are reductions of neighbours: from the innermost axis outwards."""
+        """Whether all are reductions of neighbours, from the innermost axis outwards."""
         first = passes[0]
         if first.source_dtypes[0] == "float16" or math.prod(first.shape[first.axis + 1 :]) > 1:
             return False
-        return all(
-            each.axis == first.axis - number
-            and each.band.dilation == 1
-            and not self.doubles(each.band)
-            for number, each in enumerate(passes)
-        )
+        if any(each.band.dilation > 1 or self.doubled(each.band) for each in passes):
+            return False
+        return all(each.axis == first.axis - number for number, each in enumerate(passes))
 
-    def call(self, launch: PassLaunch) -> KernelCall:
-        return KernelCall(max_pool_kernel, launch.shape, (*launch.arguments, self.finite))
+    def call(self, planned: Planned) -> KernelCall:
+        return KernelCall(max_pool_kernel, planned.shape, (*planned.arguments, self.finite))
 
 
-class Indices(_Maxima):
+class MaxIndices(_Maxima):
     carried = ("int32",)
+    tap_cycles = 5
 
     def __init__(self, pitches: Shape, area: int, in_order: set[int]) -> None:
         """Along the axes `in_order` later taps have later indices, as no earlier axis is pooled."""
         self.pitches, self.area, self.in_order = pitches, area, in_order
 
-    def least_cycles(self, band: Band) -> float:
-        return 5 * super().least_cycles(band)
-
-    def forms(self, outline: Outline, passes: Sequence[Pass], number: int) -> list[Form]:
-        words, masked = costs.ITEMSIZES[passes[0].source_dtypes[0]] / 4, outline.masked
-        most = max(1, 2 * HALF_OF_PSUM // outline.widest)
-        cycles = 2 * words + 1.5, 3 * words + 4.5 + 6 * masked
-        forms = [Form(BY_WINDOW, True, *cycles, (most, most, 2), masked, scratch=12)]
-        if not masked and (passes[number].axis in self.in_order or outline.widest == 1):
-            forms.append(Form(BY_TAP, False, 1, 2 * words + 4, _ANY_PIECE, scratch=14))
+    def forms(self, outline: Outline, own: Pass, passes: Sequence[Pass]) -> list[Form]:
+        words, masked = costs.ITEMSIZES[own.source_dtypes[0]] / 4, outline.masked
+        limits, per_tap = _whole_windows(outline, 2 * HALF_OF_PSUM, 2), 3 * words + 4.5 + 6 * masked
+        forms = [Form(BY_WINDOW, limits, True, 0, per_tap, per_tap, tabled=masked, scratch=14)]
+        if not masked and (own.axis in self.in_order or outline.widest == 1):
+            forms.append(Form(BY_TAP, _ANY_PIECE, per_output=1, per_tap=2 * words + 4, scratch=14))
         return forms
 
-    def call(self, launch: PassLaunch) -> KernelCall:
-        kernel, pitches = max_pool_with_indices_kernel, self.pitches
-        if len(launch.dtypes[0]) > 1:
-            return KernelCall(kernel, launch.shape, (*launch.arguments, 0, pitches, self.area))
-        shifts = launch.tiling.per_partition(lambda sources: np.dot(pitches, sources))
+    def call(self, planned: Planned) -> KernelCall:
+        kernel, arguments = max_pool_with_indices_kernel, planned.arguments
+        if len(planned.passes[0].source_dtypes) > 1:  # An earlier launch has given the indices.
+            return KernelCall(kernel, planned.shape, (*arguments, 0, self.pitches, self.area))
+        shifts = planned.tiling.per_partition(lambda sources: np.dot(self.pitches, sources))
         columns = shifts.astype(np.int32 if self.area > EXACT_INTEGERS else np.float32)
-        own = columns if shifts.any() else 0, pitches, self.area
-        return KernelCall(kernel, launch.shape, (0, *launch.arguments, *own))
+        own = columns if shifts.any() else 0, self.pitches, self.area
+        return KernelCall(kernel, planned.shape, (0, *arguments, *own))
 
 
-class Gradient(_Maxima):
+class MaxGradient(_Maxima):
     carried = ("float32",)
     longest_window = LONGEST_SUM
+    tap_cycles = 3
 
     def adds(self, band: Band) -> bool:
         return band.widest > 1
 
-    def least_cycles(self, band: Band) -> float:
-        return sum(2 * step.overlap / 2 for step in self.steps(band))
-
-    def directed(self, bands: Sequence[Band]) -> list[Band]:
-        return [band.transposed for band in reversed(bands)]
+    def directed(self, factors: Sequence[Band]) -> list[Band]:
+        return [band.transposed for band in reversed(factors)]
 
     def outline(self, band: Band) -> Outline | None:
-        """Where taps overlap, the kernel must know which is the last, and a table cannot tell."""
-        pool = _pool_of(band.band if isinstance(band, Segments) else band)
-        if self.doubles(_pool_of(band)):
+        if self.doubled(band):
             return super().outline(band)
+        # Where taps overlap, the kernel must know which is the last, and a table cannot tell.
+        pool = _pool_of(band)
         return outline(band, True) if pool.cover > pool.step else exact_outline(band)
 
-    def forms(self, outline: Outline, passes: Sequence[Pass], number: int) -> list[Form]:
-        band, tabled = outline.band, not outline.weighed
-        pool = _pool_of(band.band if isinstance(band, Segments) else band)
+    def forms(self, outline: Outline, own: Pass, passes: Sequence[Pass]) -> list[Form]:
+        pool, tabled = _pool_of(outline.band), not outline.weighed
         options = min(pool.step, pool.cover), pool.offsets - pool.cover, pool.cover
-        limits, most = (HALF_OF_PSUM, HALF_OF_PSUM, 2), max(1, HALF_OF_PSUM // outline.widest)
-        forms = [
-            Form(BY_TAP, False, 2 + 2 * tabled, 5 + 2 * tabled, limits, tabled, options=options)
-        ]
-        if pool.cover <= pool.step and outline.widest > 2:
-            forms.append(Form(BY_WINDOW, True, 4, 10, (most, most, 2), True, options=options))
-        return forms
+        limits, cycles = (HALF_OF_PSUM, HALF_OF_PSUM, 2), 4 if tabled else 2
+        by_tap = Form(BY_TAP, limits, False, cycles, cycles + 3, tabled=tabled, options=options)
+        if pool.cover > pool.step:
+            return [] if tabled else [by_tap]
+        limits = _whole_windows(outline, HALF_OF_PSUM, 2)
+        return [by_tap, Form(BY_WINDOW, limits, True, 0, 10, 4, tabled=True, options=options)]
 
     def totals(self, segments: Segments) -> Band:
-        cover = _pool_of(segments.band).cover
+        cover = _pool_of(segments).cover
         lengths = segments.band.output_length, segments.output_length
         return PoolBand(*lengths, step=cover, cover=cover).transposed
 
-    def call(self, launch: PassLaunch) -> KernelCall:
-        indices, *tables, shape, dtype, plan = launch.arguments
-        # A source that is no tap must hold none of the offsets.
+    def call(self, planned: Planned) -> KernelCall:
         firsts = [
-            own if np.isscalar(own) else np.where(own > 0, own - 1, 2.0**25) for own in tables
+            table if np.isscalar(table) else np.where(table > 0, table - 1, _BEYOND_ALL_OFFSETS)
+            for table in planned.tables
         ]
-        arguments = indices, *firsts, shape, dtype, plan, len(launch.dtypes[1]) == 1
-        return KernelCall(max_pool_gradient_kernel, launch.shape, arguments)
+        is_last = len(planned.passes[-1].result_dtypes) == 1
+        arguments = *planned._replace(tables=firsts).arguments, is_last
+        return KernelCall(max_pool_gradient_kernel, planned.shape, arguments)
 
 
-def _pool_of(band: Band) -> Any:
-    return band.band if isinstance(band, Transposed) else band
+def _whole_windows(outline: Outline, taps: int, dimensions: int) -> tuple[int, int, int]:
+    """The limits of a piece that has so many taps in all."""
+    most = max(1, taps // outline.widest)
+    return most, most, dimensions
+
+
+def _pool_of(band: Band) -> PoolBand:
+    while isinstance(band, Transposed | Segments):
+        band = band.band
+    assert isinstance(band, PoolBand)
+    return band

@@ -12,10 +12,10 @@ from nki_samples._kernels.pieces import HALF_OF_PSUM
 from nki_samples._operators import costs
 from nki_samples._operators.axis import Unchanged
 from nki_samples._operators.launches import KernelCall
-from nki_samples._operators.max_pool.arithmetic import Gradient, Indices, Values
+from nki_samples._operators.max_pool.arithmetic import MaxGradient, MaxIndices, MaxValues
+from nki_samples._operators.max_pool.bands import Strided, pool_band
 from nki_samples._operators.max_pool.pooling import Pooling
-from nki_samples._operators.max_pool.windows import Strided, pool_band
-from nki_samples._operators.passes.arithmetic import Pass, in_order
+from nki_samples._operators.passes.arithmetic import Arithmetic, in_order
 from nki_samples._operators.passes.outline import outline
 from nki_samples._operators.passes.splits import launches
 from nki_samples._operators.tiles import Shape, Work, tile
@@ -27,7 +27,7 @@ class PoolPlanner:
         """`shape` is that of the pooling's input."""
         planes, self.channels = pooling.planes_and_channels(shape)
         self.dtype, self.area = dtype, math.prod(pooling.lengths)
-        self.lengths = (planes, *pooling.lengths, self.channels)
+        self.shape = (planes, *pooling.lengths, *[self.channels] * (self.channels > 1))
         self.sizes = (planes, *pooling.sizes, self.channels)
         self.pitches = (0, *pooling.pitches(), 0)
         self.bands = {axis + 1: pool_band(pooling, axis) for axis in range(len(pooling.sizes))}
@@ -39,41 +39,38 @@ class PoolPlanner:
         self.order = [axis for axis, _ in in_order(changed)] or [1]
 
     def values(self, finite: bool) -> list[KernelCall]:
-        return self._forward(Values(finite, self.channels))
+        return self._forward(MaxValues(finite, self.channels))
 
     def indices(self) -> list[KernelCall]:
         pooled = [axis for axis in self.order if self.bands[axis].most_taps > 1]
-        ordered = {axis for n, axis in enumerate(pooled) if axis == min(pooled[: n + 1])}
-        shape = self.lengths if self.channels > 1 else self.lengths[:-1]
-        return self._forward(Indices(self.pitches[: len(shape)], self.area, ordered))
+        ordered = {axis for done, axis in enumerate(pooled) if axis == min(pooled[: done + 1])}
+        return self._forward(MaxIndices(self.pitches[: len(self.shape)], self.area, ordered))
 
-    def _forward(self, arithmetic: Values | Indices) -> list[KernelCall]:
-        shape = self.lengths if self.channels > 1 else self.lengths[:-1]
-        whole = Pass(self.bands[1], 1, shape, (self.dtype,), (self.dtype, *arithmetic.carried))
+    def _forward(self, arithmetic: Arithmetic) -> list[KernelCall]:
         bands = [(axis, self.bands[axis]) for axis in self.order]
-        return launches(arithmetic, arithmetic.chain(whole, bands))
+        dtypes = (self.dtype,), (self.dtype, *arithmetic.carried)
+        return launches(arithmetic, arithmetic.chain(bands, self.shape, *dtypes))
 
     def gradient(self) -> list[KernelCall]:
         """First that of the offsets. There are none if those would be inexact."""
-        arithmetic, weights, bands, cover = Gradient(), list(self.pitches), [], 1
         # The axis that goes back first must count the most, so an index's own pitches may not do.
-        spans = {axis: self.bands[axis].span for axis in self.order}
-        wider = any(span > self.lengths[axis] for axis, span in spans.items() if axis > 1)
+        wider = any(self.bands[axis].span > self.shape[axis] for axis in self.order if axis > 1)
         reweighs = wider or self.order != sorted(self.order, reverse=True)
-        divided = [
-            spans.get(axis, 1) * pitch for axis, pitch in enumerate(self.pitches) if reweighs
-        ]
+        arithmetic, weights, bands, cover, divided = MaxGradient(), list(self.pitches), [], 1, 1
         for axis in self.order:
             weights[axis] = cover if reweighs else self.pitches[axis]
             band = self.bands[axis]
             band = replace(band, step=band.dilation * weights[axis], cover=cover)
+            # The kernels divide only by what a tap holds, unless the band is in factors or last.
+            whole = band.dilation > 1 or arithmetic.doubled(band) or not bands
+            divided = max(divided, band.offsets if whole else cover)
+            divided = max(divided, band.span * self.pitches[axis] if reweighs else 1)
             bands.append((axis, band.transposed))
-            divided.append(band.offsets if band.dilation > 1 or arithmetic.doubles(band) else cover)
             cover = band.offsets
-        if cover > EXACT_INTEGERS or max(divided) > LONGEST_OFFSET:
+        if cover > EXACT_INTEGERS or divided > LONGEST_OFFSET:
             return []
-        whole = Pass(self.bands[1], 1, self.sizes, (self.dtype, "float32"), (self.dtype,))
-        routes = launches(arithmetic, arithmetic.chain(whole, bands[::-1]))
+        dtypes = (self.dtype, "float32"), (self.dtype,)
+        routes = launches(arithmetic, arithmetic.chain(reversed(bands), self.sizes, *dtypes))
         return [self._offsets(tuple(weights)), *routes]
 
     def _offsets(self, weights: Shape) -> KernelCall:

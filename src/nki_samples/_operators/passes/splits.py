@@ -10,8 +10,8 @@ from nki_samples._operators import costs
 from nki_samples._operators.launches import IMPOSSIBLE, KernelCall, Timed
 from nki_samples._operators.passes.arithmetic import Arithmetic, Pass
 from nki_samples._operators.passes.band import Segments
-from nki_samples._operators.passes.launch import PassLaunch
-from nki_samples._operators.passes.outline import masked_outline
+from nki_samples._operators.passes.launch import PassPlanner
+from nki_samples._operators.passes.outline import Outline, masked_outline
 from nki_samples._runtime.backend import core_count
 
 # Where windows overlap more, making each output from all its taps is out of the question.
@@ -46,8 +46,6 @@ class _Splitter:
         self.cheapest, self.outline = cache(self._cheapest), cache(arithmetic.outline)
 
     def _cheapest(self, passes: _Passes) -> Timed:
-        if _too_large(passes):
-            return IMPOSSIBLE
         best = self._at_once(passes)
         for parts in self._splits(passes):
             # Each part is guessed until it is planned, so that a hopeless split ends early.
@@ -61,12 +59,18 @@ class _Splitter:
 
     def floor_ns(self, passes: _Passes) -> float:
         """No launch takes less time than its DMAs, or than the arithmetic of its passes."""
-        if _too_large(passes):
-            return math.inf
-        moved = sum(size * sum(itemsizes) for size, itemsizes in _ends(passes))
-        cycles = sum(
-            self.arithmetic.least_cycles(p.band) * math.prod(p.result_shape) for p in passes
+        ends = (
+            (passes[0].shape, passes[0].source_dtypes),
+            (passes[-1].result_shape, passes[-1].result_dtypes),
         )
+        moved = cycles = 0.0
+        for shape, dtypes in ends:
+            # A DMA's offsets have 32 bits, and the compiler's integers a sign as well.
+            if math.prod(shape) * max(2, *costs.itemsizes(dtypes)) >= 1 << 32:
+                return math.inf
+            moved += math.prod(shape) * sum(costs.itemsizes(dtypes))
+        for each in passes:
+            cycles += self.arithmetic.least_cycles(each.band) * math.prod(each.result_shape)
         busy = max(moved / costs.ROOFLINE_BYTES_PER_NS, cycles / PARTITIONS)
         return busy / core_count() + costs.LAUNCH_NS + costs.RAMP_NS
 
@@ -76,25 +80,29 @@ class _Splitter:
             for band in self.arithmetic.steps(each.band):
                 if band.overlap > _MOST_OVERLAP or band.widest > self.arithmetic.longest_window:
                     return IMPOSSIBLE
-        outlines, best = [self.outline(each.band) for each in passes], IMPOSSIBLE
-        if all(outlines):
-            best = PassLaunch(self.arithmetic, passes, list(filter(None, outlines))).timed()
-        if (
-            best.ns
-            <= _MASKED_SLOWDOWN * (self.floor_ns(passes) - costs.LAUNCH_NS) + costs.LAUNCH_NS
+        outlines = [self.outline(each.band) for each in passes]
+        best = self._launch(passes, outlines)
+        if best.ns - costs.LAUNCH_NS <= _MASKED_SLOWDOWN * (
+            self.floor_ns(passes) - costs.LAUNCH_NS
         ):
             return best
         runs = [outline.fewest_runs if outline else math.inf for outline in outlines]
-        worst = passes[number := runs.index(max(runs))]
-        band, is_whole = worst.band, len(self.arithmetic.steps(worst.band)) == 1
-        if runs[number] <= _FEW_RUNS or band.dilation > 1 or not is_whole:
-            return best
-        most = math.prod(passes[-1].result_shape[: worst.axis + 1]) // (PARTITIONS * core_count())
-        outlines[number] = masked_outline(band, most)
+        number = runs.index(max(runs))
+        band, axis = passes[number].band, passes[number].axis
+        if (
+            runs[number] > _FEW_RUNS
+            and band.dilation == 1
+            and self.arithmetic.steps(band) == [band]
+        ):
+            most = math.prod(passes[-1].result_shape[: axis + 1]) // (PARTITIONS * core_count())
+            outlines[number] = masked_outline(band, most)
+            return min(best, self._launch(passes, outlines), key=lambda timed: timed.ns)
+        return best
+
+    def _launch(self, passes: _Passes, outlines: Sequence[Outline | None]) -> Timed:
         if not all(outlines):
-            return best
-        masked = PassLaunch(self.arithmetic, passes, list(filter(None, outlines))).timed()
-        return min(best, masked, key=lambda timed: timed.ns)
+            return IMPOSSIBLE
+        return PassPlanner(self.arithmetic, passes, list(filter(None, outlines))).timed()
 
     def _splits(self, passes: _Passes) -> Iterator[list[_Passes | Timed]]:
         """Between two axes, or else into the factors of one."""
@@ -105,7 +113,7 @@ class _Splitter:
                 yield [each if isinstance(each, Timed) else (each,) for each in factors]
 
     def _in_segments(self, whole: Pass) -> Iterator[list[Pass]]:
-        """That fill the partitions once or four times, and fit a tile."""
+        """That fill the partitions once or several times, and fit a tile."""
         band, axis = whole.band, whole.axis
         if isinstance(band, Segments) or band.overlap > _MOST_OVERLAP:
             return
@@ -119,19 +127,4 @@ class _Splitter:
                     band.source_length, count * band.output_length, band, count, size
                 )
                 totals = self.arithmetic.totals(segments)
-                yield self.arithmetic.chain(whole, [(axis, segments), (axis, totals)])
-
-
-def _ends(passes: _Passes) -> Iterator[tuple[int, list[int]]]:
-    """The elements of the sources, with their itemsizes; and then those of the results."""
-    first, last = passes[0], passes[-1]
-    for shape, dtypes in (
-        (first.shape, first.source_dtypes),
-        (last.result_shape, last.result_dtypes),
-    ):
-        yield math.prod(shape), [costs.ITEMSIZES[dtype] for dtype in dtypes]
-
-
-def _too_large(passes: _Passes) -> bool:
-    """A DMA's offsets have 32 bits, and the compiler's integers a sign as well."""
-    return any(size * max(2, *itemsizes) >= 1 << 32 for size, itemsizes in _ends(passes))
+                yield self.arithmetic.in_place_of(whole, [segments, totals])

@@ -1,18 +1,17 @@
 """The ways to make one pass over a block, and about how long each takes the Vector engine."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nki_samples._kernels.pieces import piece_shape
 from nki_samples._kernels.windows import ceil_div
 from nki_samples._operators.costs import WAIT_CYCLES, instruction_cycles
+from nki_samples._operators.passes.band import Band
 from nki_samples._operators.passes.outline import Outline, Stencil
 
 # At four numbers a run, one pass leaves room among the kernel's constants for the others.
@@ -20,15 +19,19 @@ _MOST_RUNS = 300
 
 
 class Form(NamedTuple):
-    """Instructions that a kernel has for a pass."""
+    """Instructions that a kernel has for a pass.
+
+    They go by tap, taking one tap of every window, or by window, taking whole ones. The first is
+    quicker for short windows, and the second for long ones.
+    """
 
     name: str
-    by_window: bool  # whether they take whole windows, or else one tap of each
-    first: float  # cycles for an output's first tap
-    further: float  # and for each other
     limits: tuple[int, int, int]  # for `piece_shape`
+    by_window: bool = False
+    per_output: float = 0  # cycles
+    per_tap: float = 0  # By tap, that is for each but the first.
+    strided: float = 0  # By window, how many of those go from tap to tap of the sources.
     tabled: bool = False  # whether they read the table of weights
-    turned: bool = False  # whether they find the taps side by side, along any axis
     scratch: int = 0  # bytes that they take for each source
     options: tuple[int, ...] = ()
 
@@ -53,6 +56,7 @@ class Way:
     """The `length` outputs of a block as runs, and the form of the instructions that make them."""
 
     form: Form
+    band: Band
     length: int
     period: int
     advance: int
@@ -60,27 +64,43 @@ class Way:
     repeats: list[Run]  # of neighbours with one window, as at the edges of an enlargement
     alike: list[_Alike]
 
-    def cycles(self, outer: int, outputs: int, inner: int, tap_bytes: int, itemsize: int) -> float:
-        """For a tile of (`outer`, `outputs`, `inner`) results, whose taps lie `tap_bytes` apart."""
+    def cycles(self, outer: int, outputs: int, inner: int, itemsize: int) -> float:
+        """For a tile of (`outer`, `outputs`, `inner`) results, from sources of `itemsize` bytes."""
         total, share, form = 0.0, min(1, outputs / self.length), self.form
         for runs, length, taps in self.alike:
             # A run is cut once more by each edge between tiles that it crosses.
             parts = min(length, 1 + (length - 1) * self.period / outputs * (share < 1))
             space = outer, round(length / parts), inner
             _, steps, inners = shape = piece_shape(form.limits, *space)
-            count = parts * math.prod(map(ceil_div, space, shape))
-            size = outer * length * inner / count
+            pieces = parts * math.prod(map(ceil_div, space, shape))
+            size = outer * length * inner / pieces
             if form.by_window:
-                each = instruction_cycles(size * taps * form.first, 0 if form.turned else tap_bytes)
-                each += instruction_cycles(size * taps) * (form.further - form.first)
+                stride = self.band.dilation * inner * itemsize
+                each = instruction_cycles(size * taps, stride) * form.strided
+                each += instruction_cycles(size * taps) * (form.per_tap - form.strided)
             else:
-                stride = max(self.period * 4, self.advance * itemsize) * inner
-                stride = 0 if inners > 1 else stride if steps > 1 else outputs * inner * 4
-                instructions = max(form.first + form.further * (taps - 1), 0.5)
-                each = instructions * (instruction_cycles(size, stride) - WAIT_CYCLES)
-                each += min(instructions, 1) * WAIT_CYCLES
-            total += runs * share * count * each
+                step = max(4 * self.period, itemsize * self.advance) if steps > 1 else 4 * outputs
+                busy = instruction_cycles(size, 0 if inners > 1 else step * inner) - WAIT_CYCLES
+                instructions = max(form.per_output + form.per_tap * (taps - 1), 0.5)
+                each = instructions * busy + min(instructions, 1) * WAIT_CYCLES
+            total += runs * share * pieces * each
         return total
+
+    def spelled(self, stencils: dict[Stencil, int]) -> tuple[Any, ...]:
+        """For the kernel, with each stencil as its number in `stencils`, which this adds to."""
+        rhythms = []
+        for period, advance, runs in (1, 0, self.repeats), (self.period, self.advance, self.runs):
+            numbered = [(*run[:3], stencils.setdefault(run.stencil, len(stencils))) for run in runs]
+            rhythms.append((period, advance, tuple(numbered)))
+        form, band = self.form, self.band
+        return (
+            form.name,
+            form.options,
+            form.limits,
+            band.dilation,
+            band.source_length,
+            tuple(rhythms),
+        )
 
 
 def ways(outline: Outline, outputs: range, forms: Sequence[Form]) -> Iterator[Way]:
@@ -92,17 +112,18 @@ def ways(outline: Outline, outputs: range, forms: Sequence[Form]) -> Iterator[Wa
             most, advance = 0.8 * len(heads), outline.advance(outputs, period)
             runs, repeats = _listed(outline, heads.tolist(), lengths.tolist())
             alike = _alike(runs + repeats)
-            yield from (Way(f, len(outputs), period, advance, runs, repeats, alike) for f in forms)
+            for form in forms:
+                yield Way(form, outline.band, len(outputs), period, advance, runs, repeats, alike)
 
 
 def _listed(outline: Outline, heads: list[int], lengths: list[int]) -> tuple[list[Run], list[Run]]:
-    runs, repeats = [], list[Run]()
+    runs, repeats = list[Run](), list[Run]()
     for head, length in sorted(zip(heads, lengths, strict=True)):
         run = Run(head, length, int(outline.pattern[0, head]), outline.stencil(head))
         last = repeats[-1] if repeats else run
         if length > 1:
             runs.append(run)
-        elif last._replace(output=last.output + last.outputs, outputs=1) == run:
+        elif (last.output + last.outputs, last.source, last.stencil) == (head, *run[2:]):
             repeats[-1] = last._replace(outputs=last.outputs + 1)
         else:
             repeats.append(run)

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nki_samples._kernels.pieces import HALF_OF_PSUM, MAX_OPERAND
+from nki_samples._kernels.pieces import HALF_OF_PSUM, LONGEST_SUM, MAX_OPERAND
 from nki_samples._kernels.resample.sliding_sum import RADIX, sliding_sum_kernel
 from nki_samples._kernels.resample.vector import vector_resample_kernel
-from nki_samples._kernels.resample.weighted_sums import COPY, DOT, LONGEST_SUM, PRODUCTS, SUM, TAPS
+from nki_samples._kernels.resample.weighted_sums import COPY, DOT, PRODUCTS, SUM, TAPS
 from nki_samples._operators import costs
 from nki_samples._operators.launches import KernelCall, Timed
-from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, in_order
+from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned, in_order
 from nki_samples._operators.passes.band import Band, Segments, Transposed, lengths
-from nki_samples._operators.passes.launch import PassLaunch
 from nki_samples._operators.passes.outline import Outline, exact_outline, outline
 from nki_samples._operators.passes.splits import launches
 from nki_samples._operators.passes.ways import Form
@@ -34,9 +33,8 @@ def plan(planes: int, bands: Sequence[Band], dtype: str, rival: Timed) -> list[K
     if all(band.is_identity for band in joined):
         joined.append(Totals(1, 1))  # A call with nothing to do still has a pass, which copies.
     changed = {axis: band for axis, band in enumerate(joined) if not band.is_identity}
-    shape, sums = tuple(band.source_length for band in joined), WeightedSums()
-    whole = Pass(joined[0], 0, shape, (dtype,), (dtype,))
-    return launches(sums, sums.chain(whole, list(in_order(changed))), rival)
+    shape, sums = tuple(band.source_length for band in joined), Resampling()
+    return launches(sums, sums.chain(in_order(changed), shape, (dtype,), (dtype,)), rival)
 
 
 def _summed(outer: Band, inner: Band) -> Band | None:
@@ -53,7 +51,7 @@ def _summed(outer: Band, inner: Band) -> Band | None:
     return None
 
 
-class WeightedSums(Arithmetic):
+class Resampling(Arithmetic):
     commutes = True
     longest_window = 8192
 
@@ -66,43 +64,41 @@ class WeightedSums(Arithmetic):
     def outline(self, band: Band) -> Outline | None:
         return outline(band, True) if band.copies else exact_outline(band)
 
-    def forms(self, outline: Outline, passes: Sequence[Pass], number: int) -> list[Form]:
-        widest, tabled, masked = outline.widest, not outline.weighed, outline.masked
-        dtypes = {dtype for each in passes for dtype in (*each.source_dtypes, *each.result_dtypes)}
+    def forms(self, outline: Outline, own: Pass, passes: Sequence[Pass]) -> list[Form]:
+        widest, tabled = outline.widest, not outline.weighed
+        # PSUM holds a weight for each tap of a product.
+        dot = Form(DOT, _limits(HALF_OF_PSUM // min(widest, LONGEST_SUM)), True, 0, 2, 1, True)
+        if outline.masked:
+            # A predicated copy cannot cast.
+            casts = any(each.source_dtypes != each.result_dtypes for each in passes)
+            if outline.band.copies and not casts:
+                return [Form(COPY, _limits(), per_output=4, per_tap=3, tabled=True)]
+            return [dot._replace(per_tap=4, strided=2)]
+        if outline.band.copies:
+            is_narrow = costs.ITEMSIZES[passes[0].source_dtypes[0]] == 2
+            return [Form(COPY, _limits(), per_output=0.5 if is_narrow else 1)]
 
-        def limits(most: int = HALF_OF_PSUM, steps: int = HALF_OF_PSUM) -> tuple[int, int, int]:
-            return max(most, 1), max(steps, 1), 2  # A multiply-add takes no more dimensions.
-
-        if outline.band.copies and masked and len(dtypes) == 1:  # A predicated copy cannot cast.
-            return [Form(COPY, False, 4, 3, limits(), True)]
-        if outline.band.copies and not masked:
-            cycles = 0.5 if costs.ITEMSIZES[passes[0].source_dtypes[0]] == 2 else 1
-            return [Form(COPY, False, cycles, 0, limits())]
-        # PSUM holds a weight for each tap.
-        dot = Form(
-            DOT, True, 1, 2 + 2 * masked, limits(HALF_OF_PSUM // min(widest, LONGEST_SUM)), True
-        )
-        forms = []
-        if widest <= LONGEST_SUM and not masked:
-            alone = (
-                costs.SCALAR_TIME if widest == 1 else 0
-            )  # The Scalar engine takes the first tap.
-            forms.append(
-                Form(TAPS, False, alone, 1, limits(steps=1) if tabled else limits(), tabled)
-            )
-            forms += [
-                Form(PRODUCTS, False, 1, 2, limits(steps=HALF_OF_PSUM // widest), True)
-            ] * tabled
-        if outline.weighed and outline.band.is_flat and widest > 1:
-            # Only pooling may add before it scales: resizing must not overflow on the way.
-            return [*forms, Form(SUM, True, 1, 1, limits(min(HALF_OF_PSUM, MAX_OPERAND // widest)))]
-        return [*forms, dot] if widest > 1 or masked else forms
+        # The Scalar engine takes the first tap. From a table it takes one weight at a time.
+        alone = costs.SCALAR_TIME if widest == 1 else 0
+        by_tap = [
+            Form(TAPS, _limits(steps=1 if tabled else HALF_OF_PSUM), False, alone, 1, 0, tabled)
+        ]
+        if widest > LONGEST_SUM:
+            by_tap = []
+        elif tabled:
+            limits = _limits(steps=HALF_OF_PSUM // widest)
+            by_tap.append(Form(PRODUCTS, limits, per_output=1, per_tap=2, tabled=True))
+        if widest == 1:
+            return by_tap
+        # Only pooling may add before it scales: resizing must not overflow on the way.
+        total = Form(SUM, _limits(MAX_OPERAND // widest), True, per_tap=1, strided=1)
+        return [*by_tap, total if outline.weighed and outline.band.is_flat else dot]
 
     def totals(self, segments: Segments) -> Band:
         return Totals(segments.output_length, segments.band.output_length)
 
-    def call(self, launch: PassLaunch) -> KernelCall:
-        return KernelCall(vector_resample_kernel, launch.shape, launch.arguments)
+    def call(self, planned: Planned) -> KernelCall:
+        return KernelCall(vector_resample_kernel, planned.shape, planned.arguments)
 
     def factors(self, whole: Pass) -> Iterator[Sequence[Pass | Timed]]:
         """Sliding sums, between a pass that pads and one that crops and scales."""
@@ -110,8 +106,7 @@ class WeightedSums(Arithmetic):
         pool = band.band if isinstance(band, Transposed) else band
         if not isinstance(pool, modes.AveragePool) or band.overlap <= _SOME_OVERLAP:
             return
-        bands = around_sliding_sum(pool, pool is not band)
-        before, after = self.chain(whole, [(axis, each) for each in bands])
+        before, after = self.in_place_of(whole, around_sliding_sum(pool, pool is not band))
         elements, digits = math.prod(after.shape), list(map(int, np.base_repr(pool.kernel, RADIX)))
         crossings = digits[0] + 1 + sum(RADIX + digit + 1 for digit in digits[1:])
         ns = crossings * 4 * elements / costs.ROOFLINE_BYTES_PER_NS / core_count()
@@ -122,3 +117,8 @@ class WeightedSums(Arithmetic):
             Timed(ns + len(digits) * costs.RAMP_NS + costs.LAUNCH_NS, [sums]),
             after._replace(source_dtypes=("float32",)),
         )
+
+
+def _limits(most: int = HALF_OF_PSUM, steps: int = HALF_OF_PSUM) -> tuple[int, int, int]:
+    """Of a piece. A multiply-add takes no more than two dimensions."""
+    return min(most, HALF_OF_PSUM), steps, 2

@@ -89,16 +89,20 @@ class Strided(PoolBand):
         """Double a window that slides by one, until two that may overlap hold all the taps."""
         if self.kernel <= 2:
             return [self]
-        if self.spacing == 1 and 1 < (size := math.gcd(self.kernel, self.stride, 8)) < self.kernel:
-            lead = self.padding % size
-            count = ceil_div(self.source_length + lead, size)
-            first = replace(self, output_length=count, kernel=size, stride=size, padding=lead)
-            kernel, stride, padding = self.kernel // size, self.stride // size, self.padding // size
-            then = Strided(count, self.output_length, kernel, stride, 1, padding, step=size * self.step, cover=first.offsets)
-            return [first, *then.doubling()]
+        if self.spacing == 1 and self.kernel % 2 == self.stride % 2 == 0:
+            pairs, then = self._in_pairs()
+            return [pairs, *then.doubling()]
         half = 1 << (self.kernel - 1).bit_length() - 1
         first, then = self.factored(half, self.kernel - half, 2)
         return [*first.doubling(), then]
+
+    def _in_pairs(self) -> tuple[Strided, Strided]:
+        """Where all windows hold whole pairs of sources: those pairs, and windows half as long."""
+        padding, lead = divmod(self.padding, 2)
+        count = ceil_div(self.source_length + lead, 2)
+        pairs = replace(self, output_length=count, kernel=2, stride=2, padding=lead)
+        then = Strided(count, self.output_length, self.kernel // 2, self.stride // 2, 1, padding)
+        return pairs, replace(then, step=2 * self.step, cover=pairs.offsets)
 
     def factored(self, kernel: int, apart: int, count: int) -> tuple[Strided, Strided]:
         """Shorter windows at every place, and then `count` of those that lie `apart` taps apart."""
@@ -115,20 +119,10 @@ class Strided(PoolBand):
         rows, lead = ceil_div(self.source_length, width), ceil_div(max(self.padding, 0), width)
         skipped = lead * width - self.padding
         results = ceil_div(skipped + (self.output_length - 1) * self.stride + 1, width)
-        return (
-            Strided(self.source_length, rows * width, cover=self.cover, step=self.cover),
-            Strided(rows, results, self.kernel, 1, 1, lead, step=self.step, cover=self.cover),
-            Strided(
-                results * width,
-                self.output_length,
-                1,
-                self.stride,
-                1,
-                -skipped,
-                step=self.offsets,
-                cover=self.offsets,
-            ),
-        )
+        pad = Strided(self.source_length, rows * width, step=self.cover, cover=self.cover)
+        down = Strided(rows, results, self.kernel, 1, 1, lead, step=self.step, cover=self.cover)
+        pick = Strided(results * width, self.output_length, 1, self.stride, 1, -skipped)
+        return pad, down, replace(pick, step=self.offsets, cover=self.offsets)
 
 
 @dataclass(frozen=True)
