@@ -38,7 +38,9 @@ def strided_kernel(src, shape, strides, regions, indices):
             )
         result = room_for(part.group.partitions, product(part.counts), src.dtype)
         picked = data.ap(pattern=pattern)
-        nisa.tensor_copy(dst=result[0 : part.group.partitions, :], src=picked, engine=nisa.engine.vector)
+        nisa.tensor_copy(
+            dst=result[0 : part.group.partitions, :], src=picked, engine=nisa.engine.vector
+        )
         store(dst, part, result)
     return dst
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nki_samples._kernels.regions import SPARE_SOURCES, Tile, eased, load, load_rows, own_tiles
-from nki_samples._kernels.windows import ceil_div, product
+from nki_samples._kernels.rules import ceil_div, product
 from nki_samples._runtime.nki import Tensor, nl
 
 MOST_TABLES = 3
@@ -74,7 +74,8 @@ def own_work(src: Tensor, indices: Tensor, plan: tuple, eases: bool) -> list[Til
     tiles, works = own_tiles(regions, indices), []
     for tile in eased(tiles) if eases else tiles:
         work = TileWork(tile, list(tile.starts), list(tile.counts), [], [])
-        order, unread = orders[tile.group.region], []
+        order = orders[tile.group.region]
+        unread: list = []
         for stage in range(len(order) - 1, -1, -1):
             each = go_back(work, passes[order[stage]], stencils, src.shape, unread)
             work.passes = [each] + work.passes

@@ -56,13 +56,10 @@ def new_result(each: TilePass, dtype: str, without_taps: float) -> Tensor:
     return result
 
 
-def at_sources(piece: Piece, tile: Tensor, tap: int, taps: int = 0, spacing: int = 1) -> Tensor:
-    """Tap `tap` of each output; or `taps` taps from there on, as one more dimension.
-
-    The tile has `spacing` elements for each source.
-    """
-    each, run, strides = piece.of, piece.run, piece.of.source_strides
-    outer, along, inner = strides[0] * spacing, strides[1] * spacing, strides[2] * spacing
+def at_sources(piece: Piece, tile: Tensor, tap: int, taps: int = 0) -> Tensor:
+    """Tap `tap` of each output; or `taps` taps from there on, as one more dimension."""
+    each, run = piece.of, piece.run
+    outer, along, inner = each.source_strides
     first = run.source - each.first_source + tap * each.dilation
     strides = (outer, run.advance * along, inner, each.dilation * along)
     return walk(piece, tile, first * along, strides, taps)

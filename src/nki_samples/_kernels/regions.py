@@ -14,8 +14,8 @@ from typing import Any
 
 from nki_samples._kernels.chip import core_count, core_index
 from nki_samples._kernels.intervals import intervals
+from nki_samples._kernels.rules import ceil_div, product
 from nki_samples._kernels.shorthands import sbuf_tile
-from nki_samples._kernels.windows import ceil_div, product
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 ANY_CORE = -1

@@ -23,7 +23,7 @@ LAUNCH_NS = 13_000
 # The least that a launch's first load and last store add.
 RAMP_NS = 4000
 CYCLE_NS = 1.04  # of the Vector engine
-SCALAR_TIME = 0.8  # for what takes the Vector engine 1
+_TENSOR_GHZ = 2.4
 ROOFLINE_BYTES_PER_NS = DMA_PEAK_BYTES_PER_NS["trn2"]
 
 # Each of 16 DMA engines serves 8 partitions, and pays for every contiguous run.
@@ -36,7 +36,7 @@ _ISSUE_NS, _INDIRECT_ISSUE_NS, _FIRST_BYTE_NS = 860, 1370, 1300
 # An instruction waits for the one before it on the same tile, and a short one starts slowly.
 WAIT_CYCLES = 100
 _START_CYCLES, _SHORT, _FEWEST_CYCLES = 100, 128, 64
-_WIDE_STRIDE_BYTES = 16
+WIDE_STRIDE_BYTES = 16
 
 
 class Transfers(NamedTuple):
@@ -61,8 +61,13 @@ def count_constants(arguments: object) -> int:
 
 def instruction_cycles(elements: float, stride_bytes: float = 0) -> float:
     """Of one that takes a cycle an element. A wide innermost stride halves its speed."""
-    cycles = max(_FEWEST_CYCLES, elements * (2 if stride_bytes > _WIDE_STRIDE_BYTES else 1))
+    cycles = max(_FEWEST_CYCLES, elements * (2 if stride_bytes > WIDE_STRIDE_BYTES else 1))
     return cycles + _START_CYCLES * (elements < _SHORT) + WAIT_CYCLES
+
+
+def product_ns(columns: int, float32: bool) -> float:
+    """Of a matmul with so many columns of weights. A transpose takes as long as a 16-bit one."""
+    return max(_FEWEST_CYCLES, columns) * (4 if float32 else 1) / _TENSOR_GHZ
 
 
 def run_ns(size: float, partitions: int = _DMA_PARTITIONS, storing: bool = False) -> float:

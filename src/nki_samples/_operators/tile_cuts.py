@@ -12,7 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.windows import ceil_div
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._operators.axis import Blocks, Unchanged
 from nki_samples._operators.tile_shapes import Box, Region, Shaper, ladder, total_ns
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from nki_samples._kernels.chip import most_partitions
 from nki_samples._kernels.regions import OUTPUTS, SOURCES, SPARE_SOURCES, free_pattern
-from nki_samples._kernels.windows import ceil_div
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._operators import costs
 from nki_samples._operators.axis import Axis, Blocks, Integers, Unchanged
+from nki_samples._operators.shapes import Shape
 
 _MOST_DMA_DIMENSIONS = 3  # besides the partitions
 # Other things being equal, tiles shrink along outer axes, which keeps DMA runs long.
@@ -21,7 +22,6 @@ _OUTER_FIRST = 0.01
 # Tiles shrink until they take this much longer than the best so far.
 _PATIENCE = 1.1
 
-Shape = tuple[int, ...]
 Box = tuple[Blocks, ...]  # every combination of one block from each axis
 
 

@@ -21,8 +21,8 @@ from nki_samples._kernels.pieces import (
     reduce_taps,
 )
 from nki_samples._kernels.regions import load, load_rows, own_tiles, store
+from nki_samples._kernels.rules import product
 from nki_samples._kernels.shorthands import psum_tile, sbuf_tile, with_tile
-from nki_samples._kernels.windows import product
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 # Offsets below this are divided exactly, by a multiplication in float32.
@@ -77,7 +77,7 @@ def add_multiple(total: Tensor, term: Tensor, factor: int) -> None:
 
 
 def quotient(offsets: Tensor, divisor: int, dtype: str, first: float = 0.0) -> Tensor:
-    """Of the offsets from `first` on, rounded down by a cast that rounds to nearest and saturates."""
+    """Of the offsets from `first` on. Rounded down, by a cast that rounds and saturates."""
     result, scale = sbuf_tile(offsets.shape, dtype), 1.0 / divisor
     bias = (0.5 - first) * scale - 0.5
     nisa.activation(dst=result, op=nl.copy, data=offsets, scale=scale, bias=bias)
@@ -104,7 +104,7 @@ def max_pool_gradient_kernel(
     results = [nl.ndarray(shape, dtype=dtype, buffer=nl.shared_hbm)]
     if not last:
         results.append(nl.ndarray(shape, dtype=nl.float32, buffer=nl.shared_hbm))
-    works = own_work(grad, indices, plan, eases=True)
+    works = own_work(grad, indices, plan, eases=False)
     for step in pipeline(works):
         for entry in step:
             number, stage = entry

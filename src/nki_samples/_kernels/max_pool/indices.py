@@ -4,7 +4,7 @@ Each value brings its index along from pass to pass. The Vector engine rounds in
 bits, so in a larger plane indices are moved and compared as the float32 that has their bits.
 """
 
-from nki_samples._kernels.max_pool.values import BY_TAP, marks_of, pool, restore_nans
+from nki_samples._kernels.max_pool.values import BY_TAP, mark_maxima, pool
 from nki_samples._kernels.passes import TilePass, TileWork, has_gaps, load_work, own_work, pipeline
 from nki_samples._kernels.pieces import (
     at_outputs,
@@ -15,8 +15,15 @@ from nki_samples._kernels.pieces import (
     windows_of,
 )
 from nki_samples._kernels.regions import Group, fetch, load, room_for, store
-from nki_samples._kernels.shorthands import sbuf_tile, with_both, with_scalar, with_tile
-from nki_samples._kernels.windows import product
+from nki_samples._kernels.rules import product
+from nki_samples._kernels.shorthands import (
+    halves,
+    nan_marks,
+    sbuf_tile,
+    with_both,
+    with_scalar,
+    with_tile,
+)
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 EXACT_INTEGERS = 1 << 24
@@ -115,26 +122,26 @@ def shift(found: Tensor, columns: Tensor, group: Group) -> None:
 def compare_taps(values: Tensor, found: Tensor, each: TilePass, area: int) -> list[Tensor]:
     """A later tap wins if it is greater or a NaN, so its index must be the later one too."""
     maxima, winners = new_result(each, values.dtype, float("-inf")), new_winners(each, found, area)
-    pieces, live, size = pieces_of(each), each.partitions, values.shape[1]
+    pieces = pieces_of(each)
     for piece in pieces:
         for pair in ((maxima, values), (winners, found)):
             dst, src = at_outputs(piece, pair[0]), at_sources(piece, pair[1], 0)
             nisa.tensor_copy(dst=dst, src=src, engine=nisa.engine.gpsimd)
 
-    # Each source has a word of two flags, and wins if the word is not zero. The second is zero
-    # times its mark, and the first is set anew for each tap.
-    flags = sbuf_tile((live, 2 * size), nl.bfloat16)
-    seconds = flags.ap(pattern=[[2 * size, live], [2, size]], offset=1)
-    nisa.activation(dst=seconds, op=nl.copy, data=marks_of(values, live, False), scale=0.0)
+    marks = nan_marks(values[0 : each.partitions, :])
     for piece in pieces:
+        best, winner = at_outputs(piece, maxima), at_outputs(piece, winners)
         for tap in range(1, piece.run.span):
-            best, candidates = at_outputs(piece, maxima), at_sources(piece, values, tap)
-            greater = at_sources(piece, flags, tap, 0, 2)
-            wins = at_sources(piece, flags.view(nl.uint32), tap)
+            # A word of two flags, which is not zero if either is: greater, and zero times the mark.
+            flags = sbuf_tile((each.partitions, product(piece.shape[1:])), nl.uint32)
+            greater, is_nan = halves(flags, 0, 2, nl.bfloat16), halves(flags, 1, 2, nl.bfloat16)
+            candidates, wins = at_sources(piece, values, tap), flags.reshape(best.shape)
+            nisa.activation(dst=is_nan, op=nl.copy, data=at_sources(piece, marks, tap), scale=0.0)
             nisa.tensor_tensor(dst=greater, data1=candidates, data2=best, op=nl.greater)
             nisa.tensor_copy_predicated(dst=best, src=candidates, predicate=wins)
-            dst, src = at_outputs(piece, winners), at_sources(piece, found, tap)
-            nisa.tensor_copy_predicated(dst=dst, src=src, predicate=wins)
+            nisa.tensor_copy_predicated(
+                dst=winner, src=at_sources(piece, found, tap), predicate=wins
+            )
     return [maxima, winners]
 
 
@@ -144,7 +151,7 @@ def search_windows(values: Tensor, found: Tensor, each: TilePass, area: int) -> 
     A number's key is its index, and a NaN's is the negative of that.
     """
     live = each.partitions
-    marks = marks_of(values, live, False)
+    marks = nan_marks(values[0:live, :])
     sums, maxima = pool([marks, values], each)
     half_signs = with_scalar(marks, nl.greater, -1.0, nl.bfloat16, nl.subtract, 0.5)
     keys = with_both(half_signs, nl.multiply, 2.0, nl.multiply, found[0:live, :])
@@ -157,7 +164,7 @@ def search_windows(values: Tensor, found: Tensor, each: TilePass, area: int) -> 
         select(left, windows_of(piece, keys, 0, taps, NO_KEY), below, NO_KEY)
         reduce_taps(at_outputs(piece, winners), nl.minimum, left)
     nisa.tensor_scalar(dst=winners[0:live, :], data=winners[0:live, :], op0=nl.abs, operand0=0)
-    restore_nans(maxima, sums, live)
+    mark_maxima(maxima, sums, live)
     return [maxima, winners]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from nki_samples._kernels.chip import is_trn2, itemsize
 from nki_samples._kernels.intervals import intervals
-from nki_samples._kernels.passes import TilePass, load_work, own_work, pipeline
+from nki_samples._kernels.passes import TilePass, load_work, own_work
 from nki_samples._kernels.pieces import (
     HALF_OF_PSUM,
     at_outputs,
@@ -24,12 +24,11 @@ from nki_samples._kernels.pieces import (
     windows_of,
 )
 from nki_samples._kernels.regions import store
-from nki_samples._kernels.shorthands import psum_tile, sbuf_tile
+from nki_samples._kernels.shorthands import nan_marks, psum_tile, sbuf_tile
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
-# The forms of a pass. An instruction takes one tap of every window, which is quicker for short
-# ones, or else whole windows. For those, the pass before may have turned its result, so that the
-# taps are neighbours.
+# The forms of a pass. An instruction takes one tap of every window, or else whole windows. For
+# those, the pass before may have turned its result, so that the taps are neighbours.
 BY_TAP, BY_WINDOW, TURNED = "by tap", "by window", "turned"
 
 
@@ -47,46 +46,37 @@ def max_pool_kernel(
 ) -> Tensor:
     """With `finite`, one sum of marks serves all that a partition has of a tile."""
     dst = nl.ndarray(shape, dtype=dtype, buffer=nl.shared_hbm)
-    works, totals = own_work(src, indices, plan, eases=True), []
-    for step in pipeline(works):
-        for entry in step:
-            number, stage = entry
-            work = works[number]
-            passes, at_once = work.passes, tile_exactly(work.passes)
-            if stage == 0:
-                load_work(works, number, [src], [table0, table1, table2])
-                marks = marks_of(work.data[0], passes[0].partitions, finite)
-                totals.append(marks)
-                work.data = work.data if finite else [marks] + work.data
-            elif not at_once:
-                turn_between(passes, stage)
-                work.data = pool(work.data, passes[stage - 1])
-            elif stage == 1:
-                work.data = pool_both(work.data, passes[1], passes[0])
-            if stage == len(passes):
-                if finite:
-                    spread_nans(work.data[0], totals[number], at_once or not is_trn2())
-                else:
-                    restore_nans(work.data[1], work.data[0], passes[0].partitions)
-                store(dst, work.tile, work.data[-1])
+    works, marks = own_work(src, indices, plan, eases=True), []
+    # Loads and marks are one tile ahead, as the Scalar engine also has the last word on each.
+    for number in range(len(works) + 1):
+        if number < len(works):
+            load_work(works, number, [src], [table0, table1, table2])
+            values = works[number].data[0][0 : works[number].tile.group.partitions, :]
+            marks.append(total_mark(values) if finite else nan_marks(values))
+        if number > 0:
+            work = works[number - 1]
+            data = work.data if finite else [marks[number - 1]] + work.data
+            at_once = tile_exactly(work.passes)
+            data = pool_at_once(data, work.passes) if at_once else pool_in_turn(data, work.passes)
+            if finite:
+                spread_nans(data[0], marks[number - 1], at_once or not is_trn2())
+            else:
+                mark_maxima(data[1], data[0], work.tile.group.partitions)
+            store(dst, work.tile, data[-1])
     return dst
 
 
-def marks_of(values: Tensor, live: int, summed: bool) -> Tensor:
-    """If `summed`, only zero times each partition's sum."""
-    marks = sbuf_tile((live, values.shape[1]), nl.bfloat16)
-    if not summed:
-        nisa.activation(dst=marks, op=nl.sigmoid, data=values[0:live, :])
-        return marks
-    total = sbuf_tile((live, 1), nl.float32)
+def total_mark(values: Tensor) -> Tensor:
+    """Zero times the sum of each partition's marks."""
+    marks, total = sbuf_tile(values.shape, nl.bfloat16), sbuf_tile((values.shape[0], 1), nl.float32)
     nisa.activation_reduce(
-        dst=marks, op=nl.sigmoid, data=values[0:live, :], reduce_op=nl.add, reduce_res=total
+        dst=marks, op=nl.sigmoid, data=values, reduce_op=nl.add, reduce_res=total
     )
     nisa.activation(dst=total, op=nl.copy, data=total, scale=0.0)
     return total
 
 
-def restore_nans(maxima: Tensor, sums: Tensor, live: int) -> None:
+def mark_maxima(maxima: Tensor, sums: Tensor, live: int) -> None:
     """An operand in PSUM doubles the speed of the Vector engine."""
     for part in intervals(0, maxima.shape[1], HALF_OF_PSUM):
         zeros, own = psum_tile((live, part.size)), maxima[0:live, part.start : part.stop]
@@ -110,6 +100,17 @@ def spread_nans(maxima: Tensor, total: Tensor, on_vector: bool) -> None:
         nisa.tensor_scalar(dst=own, data=own, op0=nl.add, operand0=much, engine=engine)
 
 
+def pool_in_turn(data: list[Tensor], passes: list[TilePass]) -> list[Tensor]:
+    for stage in range(1, len(passes)):
+        before, each = passes[stage - 1], passes[stage]
+        if each.form == TURNED:  # Between the two, the lines of the first lie innermost.
+            before.output_strides = (1, before.inner * before.outer, before.outer)
+            each.source_strides = (each.length, 1, before.outer)
+    for each in passes:
+        data = pool(data, each)
+    return data
+
+
 def pool(data: list[Tensor], each: TilePass) -> list[Tensor]:
     results = new_results(data, each)
     for piece in pieces_of(each):
@@ -128,15 +129,6 @@ def pool(data: list[Tensor], each: TilePass) -> list[Tensor]:
     return results
 
 
-def turn_between(passes: list[TilePass], stage: int) -> None:
-    """If the next pass wants that, have this one store its result with its lines innermost."""
-    if stage < len(passes):
-        each, after = passes[stage - 1], passes[stage]
-        if after.form == TURNED:
-            each.output_strides = (1, each.inner * each.outer, each.outer)
-            after.source_strides = (after.length, 1, each.outer)
-
-
 def tile_exactly(passes: list[TilePass]) -> bool:
     """Whether two passes have equal windows side by side, which one reduction can take."""
     rows = passes[-1]
@@ -151,7 +143,8 @@ def tile_exactly(passes: list[TilePass]) -> bool:
     return exactly
 
 
-def pool_both(data: list[Tensor], rows: TilePass, columns: TilePass) -> list[Tensor]:
+def pool_at_once(data: list[Tensor], passes: list[TilePass]) -> list[Tensor]:
+    columns, rows = passes
     results, height, width = new_results(data, rows), rows.runs[0].advance, columns.runs[0].advance
     for which in range(len(data)):
         pattern = [[data[which].shape[1], rows.partitions]]

@@ -18,8 +18,8 @@ from nki_samples._kernels.pieces import (
     walk,
     windows_of,
 )
+from nki_samples._kernels.rules import product
 from nki_samples._kernels.shorthands import psum_tile, sbuf_tile, with_tile
-from nki_samples._kernels.windows import product
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 # The forms of a pass.
@@ -68,8 +68,8 @@ def compute(sums: list[WeightedSum]) -> None:
 def copy_tap(piece: Piece, sources: Tensor, outputs: Tensor) -> None:
     """Keeps every bit. In a masked pass it is the one tap that has a weight, if there is one."""
     if not piece.of.masked:
-        tap = at_sources(piece, sources, piece.run.series[0])
-        nisa.tensor_copy(dst=outputs, src=tap, engine=nisa.engine.vector)
+        source = at_sources(piece, sources, piece.run.series[0])
+        nisa.tensor_copy(dst=outputs, src=source, engine=nisa.engine.vector)
         return
     nisa.memset(dst=outputs, value=0, engine=nisa.engine.vector)
     for tap in range(piece.run.span):

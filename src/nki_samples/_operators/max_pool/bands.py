@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nki_samples._kernels.windows import ceil_div
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._operators.axis import Integers
 from nki_samples._operators.max_pool.pooling import Pooling
 from nki_samples._operators.passes.band import Band, Floats, Transposed

@@ -16,6 +16,7 @@ from nki_samples._operators.max_pool.arithmetic import MaxGradient, MaxIndices, 
 from nki_samples._operators.max_pool.bands import Strided, pool_band
 from nki_samples._operators.max_pool.pooling import Pooling
 from nki_samples._operators.passes.arithmetic import Arithmetic, in_order
+from nki_samples._operators.passes.band import Band
 from nki_samples._operators.passes.outline import outline
 from nki_samples._operators.passes.splits import launches
 from nki_samples._operators.tiles import Shape, Work, tile
@@ -56,7 +57,8 @@ class PoolPlanner:
         # The axis that goes back first must count the most, so an index's own pitches may not do.
         wider = any(self.bands[axis].span > self.shape[axis] for axis in self.order if axis > 1)
         reweighs = wider or self.order != sorted(self.order, reverse=True)
-        arithmetic, weights, bands, cover, divided = MaxGradient(), list(self.pitches), [], 1, 1
+        arithmetic, weights, cover, divided = MaxGradient(), list(self.pitches), 1, 1
+        bands: list[tuple[int, Band]] = []
         for axis in self.order:
             weights[axis] = cover if reweighs else self.pitches[axis]
             band = self.bands[axis]

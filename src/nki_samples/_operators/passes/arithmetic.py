@@ -1,7 +1,7 @@
 """What an operator tells the planner: its passes, and what its kernel can do with them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nki_samples._operators.launches import KernelCall, Timed
@@ -99,7 +99,7 @@ class Arithmetic(ABC):
         return self.chain(bands, whole.shape, whole.source_dtypes, whole.result_dtypes)
 
 
-def in_order(bands: dict[int, Band]) -> Iterator[tuple[int, Band]]:
+def in_order(bands: Mapping[int, Band]) -> Iterator[tuple[int, Band]]:
     """The last axis goes first, unless another shrinks much more."""
     shrinks = {axis: band.source_length / band.output_length for axis, band in bands.items()}
     while shrinks:

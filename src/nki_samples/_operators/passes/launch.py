@@ -129,9 +129,9 @@ class PassPlanner:
         return Work(ns, fits and needed <= costs.SBUF_BYTES[chip()], tables)
 
     def _find_quickest(
-        self, axis: int, band: Band, block: range, space: Shape, itemsize: int
+        self, axis: int, band: Band, block: range, space: tuple[int, int, int], itemsize: int
     ) -> tuple[float, Way | None]:
-        timed = [(way.cycles(*space, itemsize), way) for way in self._ways(axis, band, block)]
+        timed = [(way.cycles(space, itemsize), way) for way in self._ways(axis, band, block)]
         return min(timed, key=lambda option: option[0], default=(math.inf, None))
 
     def _list_ways(self, axis: int, band: Band, block: range) -> list[Way]:

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -40,14 +40,20 @@ class Outline(Axis):
     band: Band
     weighed: bool  # whether the stencils hold the weights
     masked: bool = False  # whether they also hold sources of weight zero
+    _stencils: dict[tuple[int, int], Stencil] = field(default_factory=dict)
 
     @cached_property
     def widest(self) -> int:
         return max(1, -(-int(self.pattern[1].max()) // self.band.dilation))
 
     def stencil(self, output: int) -> Stencil:
-        start, length, _ = self.pattern[:, output].tolist()
-        sources = np.arange(start, start + length, self.band.dilation)
+        start, length, kind = self.pattern[:, output].tolist()
+        if (length, kind) not in self._stencils:
+            sources = np.arange(start, start + length, self.band.dilation)
+            self._stencils[length, kind] = self._stencil(output, sources)
+        return self._stencils[length, kind]
+
+    def _stencil(self, output: int, sources: Integers) -> Stencil:
         if self.masked or (self.band.is_regular and not self.weighed):
             return Stencil((0, len(sources)), ())
         weights = self.band.weights(np.array(output), sources)

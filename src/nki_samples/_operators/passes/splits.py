@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.windows import ceil_div
+from nki_samples._kernels.rules import ceil_div
 from nki_samples._operators import costs
 from nki_samples._operators.launches import IMPOSSIBLE, KernelCall, Timed
 from nki_samples._operators.passes.arithmetic import Arithmetic, Pass

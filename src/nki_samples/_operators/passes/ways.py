@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_samples._kernels.pieces import piece_shape
-from nki_samples._kernels.windows import ceil_div
-from nki_samples._operators.costs import WAIT_CYCLES, instruction_cycles
+from nki_samples._kernels.rules import ceil_div
+from nki_samples._operators.costs import WAIT_CYCLES, WIDE_STRIDE_BYTES, instruction_cycles
 from nki_samples._operators.passes.band import Band
 from nki_samples._operators.passes.outline import Outline, Stencil
 
@@ -64,8 +64,9 @@ class Way:
     repeats: list[Run]  # of neighbours with one window, as at the edges of an enlargement
     alike: list[_Alike]
 
-    def cycles(self, outer: int, outputs: int, inner: int, itemsize: int) -> float:
-        """For a tile of (`outer`, `outputs`, `inner`) results, from sources of `itemsize` bytes."""
+    def cycles(self, tile: tuple[int, int, int], itemsize: int) -> float:
+        """For (outer, outputs, inner) results, from sources of `itemsize` bytes."""
+        outer, outputs, inner = tile
         total, share, form = 0.0, min(1, outputs / self.length), self.form
         for runs, length, taps in self.alike:
             # A run is cut once more by each edge between tiles that it crosses.
@@ -75,14 +76,17 @@ class Way:
             pieces = parts * math.prod(map(ceil_div, space, shape))
             size = outer * length * inner / pieces
             if form.by_window:
-                stride = self.band.dilation * inner * itemsize
-                each = instruction_cycles(size * taps, stride) * form.strided
-                each += instruction_cycles(size * taps) * (form.per_tap - form.strided)
+                is_wide = self.band.dilation * inner * itemsize > WIDE_STRIDE_BYTES
+                cycles, instructions = (
+                    form.per_tap + form.strided * is_wide,
+                    math.ceil(form.per_tap),
+                )
+                each = instructions * instruction_cycles(size * taps * cycles / instructions)
             else:
                 step = max(4 * self.period, itemsize * self.advance) if steps > 1 else 4 * outputs
                 busy = instruction_cycles(size, 0 if inners > 1 else step * inner) - WAIT_CYCLES
-                instructions = max(form.per_output + form.per_tap * (taps - 1), 0.5)
-                each = instructions * busy + min(instructions, 1) * WAIT_CYCLES
+                cycles = max(form.per_output + form.per_tap * (taps - 1), 0.5)
+                each = cycles * busy + min(cycles, 1) * WAIT_CYCLES
             total += runs * share * pieces * each
         return total
 

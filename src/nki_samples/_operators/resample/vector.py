@@ -7,6 +7,7 @@ import numpy as np
 
 from nki_samples._kernels.pieces import HALF_OF_PSUM, LONGEST_SUM, MAX_OPERAND
 from nki_samples._kernels.resample.sliding_sum import RADIX, sliding_sum_kernel
+from nki_samples._kernels.resample.tensor import SCALAR_TIME
 from nki_samples._kernels.resample.vector import vector_resample_kernel
 from nki_samples._kernels.resample.weighted_sums import COPY, DOT, PRODUCTS, SUM, TAPS
 from nki_samples._operators import costs
@@ -79,7 +80,7 @@ class Resampling(Arithmetic):
             return [Form(COPY, _limits(), per_output=0.5 if is_narrow else 1)]
 
         # The Scalar engine takes the first tap. From a table it takes one weight at a time.
-        alone = costs.SCALAR_TIME if widest == 1 else 0
+        alone = SCALAR_TIME if widest == 1 else 0
         by_tap = [
             Form(TAPS, _limits(steps=1 if tabled else HALF_OF_PSUM), False, alone, 1, 0, tabled)
         ]
