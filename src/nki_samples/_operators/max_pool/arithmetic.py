@@ -127,7 +127,7 @@ class MaxIndices(_Maxima):
         limits, per_tap = _whole_windows(outline, 2 * HALF_OF_PSUM, 2), 3 * words + 4.5 + 6 * masked
         forms = [Form(BY_WINDOW, limits, True, 0, per_tap, per_tap, tabled=masked, scratch=14)]
         if not masked and (own.axis in self.in_order or outline.widest == 1):
-            forms.append(Form(BY_TAP, _ANY_PIECE, per_output=1, per_tap=2 * words + 4, scratch=14))
+            forms.append(Form(BY_TAP, _ANY_PIECE, per_output=1, per_tap=2 * words + 4, scratch=10))
         return forms
 
     def call(self, planned: Planned) -> KernelCall:
