@@ -1,5 +1,6 @@
 """Seeded data and the comparison that every test shares."""
 
+import random
 from pathlib import Path
 
 import ml_dtypes
@@ -35,3 +36,10 @@ def assert_close(actual, expected, terms=0.0):
     actual, expected = as_numpy(actual), as_numpy(expected)
     assert actual.shape == expected.shape
     assert relative_error(actual, expected, as_numpy(terms)) <= TOLERANCES[actual.dtype.name]
+
+
+def estimate_at_random(patch, seed):
+    """So that planners choose any tiles, forms, masks and launches that they can."""
+    rng = random.Random(seed)
+    patch.setattr("nki_samples._operators.costs.tile_ns", lambda *_: (rng.uniform(1e3, 1e8), 0))
+    patch.setattr("nki_samples._operators.passes.ways.Way.cycles", lambda *_: rng.random())

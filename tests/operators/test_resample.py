@@ -19,7 +19,7 @@ from nki_samples._operators.passes.ways import Way
 from nki_samples._operators.resample import modes, vector
 from nki_samples._reference import TOLERANCES
 from nki_samples._runtime.backend import CORE_COUNT
-from tests.support import FLOATS, assert_close, random_array
+from tests.support import FLOATS, assert_close, estimate_at_random, random_array
 
 sweep = settings(max_examples=int(os.environ.get("SWEEP_EXAMPLES", 15)))
 
@@ -161,10 +161,8 @@ def elements(bands):
     any_bands(2000, 70, 12), st.sampled_from([1, 3, 19, 131]), st.sampled_from(FLOATS), st.data()
 )
 def test_any_plan_is_right_whatever_the_estimates(target, monkeypatch, bands, planes, dtype, data):
-    rng = random.Random(data.draw(st.integers(0, 1000)))
     with monkeypatch.context() as patch:
-        patch.setattr(costs, "tile_ns", lambda *_: (rng.uniform(1e3, 1e8), 0))
-        patch.setattr(Way, "cycles", lambda *_: rng.random())
+        estimate_at_random(patch, data.draw(st.integers(0, 1000)))
         check(bands, min(planes, 200_000 // elements(bands) + 1), dtype)
 
 

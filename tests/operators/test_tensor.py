@@ -7,8 +7,9 @@ import pytest
 
 from nki_samples._host.chip import OVERRIDE
 from nki_samples._operators import costs
+from nki_samples._operators.launches import launch_all
+from nki_samples._operators.passes.band import lengths
 from nki_samples._operators.resample import modes, run, tensor
-from nki_samples._operators.resample.band import lengths
 from nki_samples._operators.resample.tensor_panels import taps_of
 from nki_samples._operators.resample.tensor_plan import Plan
 from nki_samples._runtime.backend import CORE_COUNT, core_count
@@ -19,7 +20,7 @@ from tests.support import FLOATS, assert_close, random_array
 def by_products(x, bands):
     launches = tensor.choose(len(x), bands, x.dtype.name, core_count()).launches
     assert launches
-    return run.launch_all(x, launches).reshape(len(x), *(band.output_length for band in bands))
+    return launch_all(launches, x)[0].reshape(len(x), *(band.output_length for band in bands))
 
 
 def dense(band):
@@ -98,7 +99,7 @@ def modelled(monkeypatch, cores, planes, bands, dtype):
     monkeypatch.setenv(CORE_COUNT, str(cores))
     x = np.broadcast_to(np.zeros((), dtype), (planes, lengths(bands)[0]))
     launches = run.plan(planes, bands, dtype, True)
-    report = profile(lambda: run.launch_all(x, launches), values=False)()
+    report = profile(lambda: launch_all(launches, x), values=False)()
     moved = planes * sum(lengths(bands)) * x.itemsize
     return report, report.time_ns * cores * costs.ROOFLINE_BYTES_PER_NS / moved
 

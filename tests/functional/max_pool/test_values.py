@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 
 from nki_samples import functional
 from nki_samples._frameworks import apply
+from nki_samples._operators.max_pool import run
 from nki_samples._operators.max_pool.operator import MAX_POOL
 from nki_samples._operators.max_pool.pooling import Pooling
 from nki_samples._reference import max_pool as reference
 from tests.functional.max_pool.support import assert_matches_torch, assert_same, awkward
+from tests.support import estimate_at_random
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 RESNET = {"kernel_size": 3, "stride": 2, "padding": 1}
@@ -61,6 +63,8 @@ CALLS = {
     "large uneven windows": ((1, 3, 130, 190), {"output_size": 7, **LAST}),
     "rows before columns": ((1, 3, 200, 30), {"output_size": (2, 23)}),
     "growing": ((1, 2, 3, 4, 5), {"output_size": (7, 9, 5)}),
+    "growing much": ((1, 2, 7, 3), {"output_size": (300, 100)}),
+    "an irregular signal": ((1, 1, 18_449), {"output_size": 6666}),
     "growing from one column": ((1, 2, 23, 1), {"output_size": (8, 2)}),
     "a row to a column": ((1, 1, 1, 40_000), {"output_size": (40_000, 1)}),
     "columns to rows": ((1, 2, 4000, 3), {"output_size": (2, 4000)}),
@@ -202,6 +206,16 @@ def torch_result(shape, options):
 def test_drawn_calls(target, call, dtype, channels_last):
     x, _ = torch_result(*call)
     assert_matches_torch(name_of(*call), x.to(dtype), channels_last=channels_last, **call[1])
+
+
+@settings(max_examples=int(os.environ.get("SWEEP_EXAMPLES", 12)))
+@given(call=calls(), dtype=st.sampled_from(DTYPES), channels_last=st.booleans(), seed=st.integers())
+def test_any_plan_is_right_whatever_the_estimates(monkeypatch, call, dtype, channels_last, seed):
+    x, _ = torch_result(*call)
+    with monkeypatch.context() as patch:
+        estimate_at_random(patch, seed)
+        patch.setattr(run, "_planned", run._planned.__wrapped__)
+        assert_matches_torch(name_of(*call), x.to(dtype), channels_last=channels_last, **call[1])
 
 
 @settings(max_examples=40)

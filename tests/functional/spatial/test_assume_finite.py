@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nki_samples import functional
 from nki_samples._host.arrays import to_tensor
-from nki_samples._operators.resample import run, stages
+from nki_samples._operators.resample import run, vector
 from nki_samples.emulator._trace import recording
 from tests.functional.spatial.oracles import random_like, reference, reference_gradient
 from tests.functional.spatial.strategies import LARGE, valid_calls
@@ -24,8 +24,8 @@ DTYPES = st.sampled_from(FLOATS)
 @pytest.fixture
 def eager_products(monkeypatch):
     """Use the Tensor engine wherever it can do the job, however slowly."""
-    usual = stages.plan
-    monkeypatch.setattr(stages, "plan", lambda *call: call[-1].launches or usual(*call))
+    usual = vector.plan
+    monkeypatch.setattr(vector, "plan", lambda *call: call[-1].launches or usual(*call))
     monkeypatch.setattr(run, "_planned", run._planned.__wrapped__)
 
 

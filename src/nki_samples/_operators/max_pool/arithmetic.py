@@ -14,7 +14,7 @@ from nki_samples._operators.launches import KernelCall
 from nki_samples._operators.max_pool.bands import PoolBand, Strided
 from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned
 from nki_samples._operators.passes.band import Band, Segments, Transposed
-from nki_samples._operators.passes.outline import Outline, exact_outline, outline
+from nki_samples._operators.passes.outline import Outline, exact_outline, outline_of
 from nki_samples._operators.passes.ways import Form
 from nki_samples._operators.tiles import Shape
 
@@ -54,7 +54,11 @@ class _Maxima(Arithmetic):
     def outline(self, band: Band) -> Outline | None:
         """Doubling also reads between the taps, so there blocks must be equal in that too."""
         pool = self.doubled(band)
-        return outline(self.directed([pool.hull])[0], True) if pool else outline(band, False)
+        return (
+            outline_of(self.directed([pool.hull])[0], weighed=True)
+            if pool
+            else outline_of(band, weighed=False)
+        )
 
     def totals(self, segments: Segments) -> Band:
         count = segments.count
@@ -156,7 +160,7 @@ class MaxGradient(_Maxima):
             return super().outline(band)
         # Where taps overlap, the kernel must know which is the last, and a table cannot tell.
         pool = _pool_of(band)
-        return outline(band, True) if pool.cover > pool.step else exact_outline(band)
+        return outline_of(band, weighed=True) if pool.cover > pool.step else exact_outline(band)
 
     def forms(self, outline: Outline, own: Pass, passes: Sequence[Pass]) -> list[Form]:
         pool, tabled = _pool_of(outline.band), not outline.weighed

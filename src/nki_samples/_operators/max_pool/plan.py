@@ -17,7 +17,7 @@ from nki_samples._operators.max_pool.bands import Strided, pool_band
 from nki_samples._operators.max_pool.pooling import Pooling
 from nki_samples._operators.passes.arithmetic import Arithmetic, in_order
 from nki_samples._operators.passes.band import Band
-from nki_samples._operators.passes.outline import outline
+from nki_samples._operators.passes.outline import outline_of
 from nki_samples._operators.passes.splits import launches
 from nki_samples._operators.tiles import Shape, Work, tile
 from nki_samples._runtime.backend import core_count
@@ -88,7 +88,9 @@ class PoolPlanner:
             return Work(cycles * costs.CYCLE_NS, math.prod(outputs) <= HALF_OF_PSUM, dims)
 
         # The tiler has rows of a table for each partition only along axes that are not `Unchanged`.
-        spatial: list[Any] = [outline(Strided(size, size), False) for size in self.sizes[1:-1]]
+        spatial: list[Any] = [
+            outline_of(Strided(size, size), weighed=False) for size in self.sizes[1:-1]
+        ]
         axes = [Unchanged(self.sizes[0]), *spatial, Unchanged(self.channels)]
         tiling = tile(axes, work, (4,), (4,), core_count())
         assert tiling

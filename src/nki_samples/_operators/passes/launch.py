@@ -16,7 +16,7 @@ from nki_samples._operators.axis import Axis, Unchanged
 from nki_samples._operators.launches import IMPOSSIBLE, Timed
 from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned
 from nki_samples._operators.passes.band import Band
-from nki_samples._operators.passes.outline import Outline, Stencil
+from nki_samples._operators.passes.outline import Outline, Stencil, outline_of
 from nki_samples._operators.passes.ways import Way, ways
 from nki_samples._operators.tiles import Shape, Tiling, Work, tile
 from nki_samples._runtime.backend import chip, core_count
@@ -135,10 +135,13 @@ class PassPlanner:
         return min(timed, key=lambda option: option[0], default=(math.inf, None))
 
     def _list_ways(self, axis: int, band: Band, block: range) -> list[Way]:
+        """An axis has the table of its whole pass, so a step must do without."""
         own = self.along[axis]
-        outline = self.outlines[axis] if band == own.band else self.arithmetic.outline(band)
+        is_whole = band == own.band
+        outline = self.outlines[axis] if is_whole else outline_of(band, weighed=True)
         assert outline
-        return list(ways(outline, block, self.arithmetic.forms(outline, own, self.passes)))
+        forms = self.arithmetic.forms(outline, own, self.passes)
+        return list(ways(outline, block, [form for form in forms if is_whole or not form.tabled]))
 
     def _spelled(self, tiling: Tiling) -> tuple[list[int], tuple[Any, ...]]:
         """The axes that need their table, and the plan that `own_work` takes."""

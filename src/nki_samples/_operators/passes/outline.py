@@ -84,7 +84,7 @@ class Outline(Axis):
         return table
 
 
-def outline(band: Band, weighed: bool) -> Outline | None:
+def outline_of(band: Band, weighed: bool) -> Outline | None:
     """None if there are too many stencils."""
     pattern = np.empty((3, band.output_length), np.int32)
     known: dict[bytes, int] = {}
@@ -108,10 +108,10 @@ def outline(band: Band, weighed: bool) -> Outline | None:
 
 def exact_outline(band: Band) -> Outline | None:
     """The stencils hold the weights if those repeat about as well as the windows do."""
-    weighed = outline(band, True)
+    weighed = outline_of(band, weighed=True)
     if weighed and (band.is_flat and band.widest > 1 or weighed.fewest_runs <= _FEW_RUNS):
         return weighed
-    bare = outline(band, False)
+    bare = outline_of(band, weighed=False)
     return (
         weighed
         if weighed and bare and weighed.fewest_runs <= bare.fewest_runs + _FEW_MORE

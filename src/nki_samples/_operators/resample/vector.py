@@ -14,7 +14,7 @@ from nki_samples._operators import costs
 from nki_samples._operators.launches import KernelCall, Timed
 from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned, in_order
 from nki_samples._operators.passes.band import Band, Segments, Transposed, lengths
-from nki_samples._operators.passes.outline import Outline, exact_outline, outline
+from nki_samples._operators.passes.outline import Outline, exact_outline, outline_of
 from nki_samples._operators.passes.splits import launches
 from nki_samples._operators.passes.ways import Form
 from nki_samples._operators.resample import modes
@@ -63,7 +63,7 @@ class Resampling(Arithmetic):
         return 0 if band.is_flat else band.widest - 1
 
     def outline(self, band: Band) -> Outline | None:
-        return outline(band, True) if band.copies else exact_outline(band)
+        return outline_of(band, weighed=True) if band.copies else exact_outline(band)
 
     def forms(self, outline: Outline, own: Pass, passes: Sequence[Pass]) -> list[Form]:
         widest, tabled = outline.widest, not outline.weighed
