@@ -2,7 +2,6 @@
 
 import math
 import os
-import random
 import tracemalloc
 
 import numpy as np
@@ -15,7 +14,6 @@ from nki_samples._host.chip import DMA_PEAK_BYTES_PER_NS, OVERRIDE
 from nki_samples._operators import costs
 from nki_samples._operators.launches import IMPOSSIBLE, launch_all
 from nki_samples._operators.passes.band import lengths
-from nki_samples._operators.passes.ways import Way
 from nki_samples._operators.resample import modes, vector
 from nki_samples._reference import TOLERANCES
 from nki_samples._runtime.backend import CORE_COUNT
