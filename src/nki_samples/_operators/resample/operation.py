@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from nki_samples._operators.passes.band import Band
 from nki_samples._operators.resample import modes
-from nki_samples._operators.resample.band import Band
 from nki_samples._operators.shapes import check_size, size_problem, with_spatial
 
 _NEAREST = {"nearest": modes.nearest, "nearest-exact": modes.nearest_exact}

@@ -11,8 +11,8 @@ from nki_samples._kernels.chip import PARTITIONS
 from nki_samples._kernels.shorthands import PSUM_COLUMNS
 from nki_samples._operators import costs
 from nki_samples._operators.launches import IMPOSSIBLE, Timed
+from nki_samples._operators.passes.band import Band, lengths
 from nki_samples._operators.resample import modes
-from nki_samples._operators.resample.band import Band, lengths
 from nki_samples._operators.resample.tensor_panels import Cut, DType, Stretch, Taps, taps_of
 from nki_samples._operators.resample.tensor_plan import Matrix, Plan
 

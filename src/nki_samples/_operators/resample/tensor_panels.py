@@ -16,7 +16,7 @@ from nki_samples._kernels.resample.tensor import TRANSPOSE, lines_at_once
 from nki_samples._kernels.shorthands import BANK
 from nki_samples._operators import costs
 from nki_samples._operators.axis import Integers
-from nki_samples._operators.resample.band import Band
+from nki_samples._operators.passes.band import Band
 
 DType = np.dtype[Any]
 Weights = NDArray[Any]
@@ -156,7 +156,7 @@ class Cut:
         self.copies += repeats / lines_at_once(panel.output_length)
         for _chunk, _output, outputs, column in products:
             float32 = self.dtype == np.float32 and column != TRANSPOSE
-            self.products_ns += repeats * _product_ns(outputs, float32)
+            self.products_ns += repeats * costs.product_ns(outputs, float32)
         return self._kinds.setdefault(products, len(self._kinds))
 
     def _products(self, panel: Taps) -> Iterator[Product]:
@@ -187,8 +187,3 @@ class Cut:
             self._held[key] = self.width, taps
             self.width += taps.output_length
         return self._held[key][0]
-
-
-def _product_ns(columns: int, float32: bool) -> float:
-    """Of a matmul with so many columns of weights. A transpose takes as long as a 16-bit one."""
-    return max(64, columns) * (4 if float32 else 1) / 2.4

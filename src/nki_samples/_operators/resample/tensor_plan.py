@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.resample.tensor import chunk_batches, tensor_resample_kernel
+from nki_samples._kernels.resample.tensor import SCALAR_TIME, chunk_batches, tensor_resample_kernel
 from nki_samples._operators import costs
 from nki_samples._operators.launches import KernelCall
 from nki_samples._operators.resample.tensor_panels import SBUF_BYTES, Cut, chunk_count
 
 # In one partition, so that a store takes longer to run than to issue.
 _STORE_BYTES = 4096
-_RAMP_NS = 4000
 # The charge for too many instructions to compile. A Vector plan that is this slow has as many.
 _LONG_COMPILE_NS = 500 * costs.MAX_INSTRUCTIONS
 
@@ -75,7 +74,7 @@ class Plan:
         # The work goes in steps, between a load and a panel in size, and only one step ramps up.
         steps = rows.panels * math.sqrt(self.loads_across * columns.panels)
         weights_ns = costs.run_ns((rows.width + columns.width) * rows.dtype.itemsize)
-        ns = costs.LAUNCH_NS + _RAMP_NS + weights_ns + self.share * busy_ns + ramp_ns / steps
+        ns = costs.LAUNCH_NS + costs.RAMP_NS + weights_ns + self.share * busy_ns + ramp_ns / steps
 
         instructions = self.first_lines * (rows.products + rows.copies * columns.terms)
         instructions += self.second_lines * (columns.products + columns.copies)
@@ -108,9 +107,9 @@ class Plan:
         results = rows.output_chunks * matrix.new_width
         copied = costs.instruction_cycles(results, self.groups * matrix.itemsize)
         copied += self.first_lines * matrix.new_height * columns.terms
-        copying = copied * costs.CYCLE_NS / (1 + 1 / costs.SCALAR_TIME)
+        copying = copied * costs.CYCLE_NS / (1 + 1 / SCALAR_TIME)
         cast = 2 / 3 * rows.source_chunks * matrix.width if self.casts else 0
-        return max(multiplying, copying, cast * costs.CYCLE_NS * costs.SCALAR_TIME)
+        return max(multiplying, copying, cast * costs.CYCLE_NS * SCALAR_TIME)
 
     def _constants(self) -> tuple[Any, ...]:
         shape = self.matrix.new_height, self.matrix.new_width
