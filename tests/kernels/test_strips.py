@@ -3,14 +3,7 @@
 import numpy as np
 import pytest
 
-from nki_samples._kernels.strips import (
-    Section,
-    Strips,
-    load_strips,
-    own_strips,
-    sections,
-    store_strips,
-)
+from nki_samples._kernels.strips import Section, load_strips, own_strips, sections, store_strips
 from nki_samples._runtime.launch import launch
 from nki_samples._runtime.nki import nki, nl
 from nki_samples.emulator import profile
@@ -20,7 +13,7 @@ from tests.support import random_array
 @nki.jit
 def first_columns(matrix):
     result = nl.ndarray((matrix.shape[0], 4), dtype=matrix.dtype, buffer=nl.shared_hbm)
-    strips = Strips(0, matrix.shape[0], 2)
+    strips = own_strips(result, 2)[0]
     store_strips(result, strips, load_strips(matrix, strips, Section(0, 2, 0, 4)))
     return result
 

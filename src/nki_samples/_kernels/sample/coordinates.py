@@ -9,7 +9,6 @@ and `minimum` may or may not pass a NaN on, so nothing here depends on that.
 from nki_samples._kernels.shorthands import (
     fill_where,
     filled_tile,
-    sbuf_tile,
     with_both,
     with_scalar,
     with_tile,
@@ -77,8 +76,7 @@ def reflect(x: Tensor, length: int, aligned: bool, volume: bool) -> tuple[Tensor
 def to_whole(x: Tensor, down: bool) -> Tensor:
     """Rounded down, or else to nearest even as a cast does. Infinities and NaN stay."""
     small = with_scalar(x, nl.maximum, -WHOLE, nl.float32, nl.minimum, WHOLE)
-    integers = sbuf_tile(x.shape, nl.int32)
-    nisa.tensor_copy(dst=integers, src=small, engine=nisa.engine.vector)
+    integers = with_scalar(small, nl.add, 0.0, nl.int32)
     excess = with_tile(small, nl.subtract, integers, nl.float32)
     whole = with_tile(x, nl.subtract, excess, nl.float32)
     if down:
