@@ -15,7 +15,7 @@ from nki_samples._operators.max_pool.bands import PoolBand, Strided
 from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned
 from nki_samples._operators.passes.band import Band, Segments, Transposed
 from nki_samples._operators.passes.outline import Outline, exact_outline, outline_of
-from nki_samples._operators.passes.ways import Form
+from nki_samples._operators.passes.ways import ByTap, ByWindow, Form
 from nki_samples._operators.tiles import Shape
 
 _ANY_PIECE = costs.MAX_TILE, costs.MAX_TILE, 3
@@ -41,8 +41,7 @@ class _Maxima(Arithmetic):
 
     def doubled(self, band: Band) -> Strided | None:
         """The band's windows, if they overlap so much that doubling them is quicker."""
-        pool = band.band if isinstance(band, Transposed) else band
-        if not isinstance(pool, Strided):
+        if (pool := _strided(band)) is None:
             return None
         further = pool.kernel - 1
         return pool if further > pool.stride * self.doubling_cost * further.bit_length() else None
@@ -66,11 +65,8 @@ class _Maxima(Arithmetic):
 
     def factors(self, whole: Pass) -> Iterator[list[Pass]]:
         """For windows that reach too far for a tile: the taps that are near, then the far ones."""
-        pool, axis = (
-            whole.band.band if isinstance(whole.band, Transposed) else whole.band,
-            whole.axis,
-        )
-        if not isinstance(pool, Strided) or pool.span < _LONG_SPAN:
+        pool, axis = _strided(whole.band), whole.axis
+        if pool is None or pool.span < _LONG_SPAN:
             return
         if pool.dilation > 1:
             before, down, after = self.in_place_of(whole, self.directed(pool.down_columns()))
@@ -95,14 +91,14 @@ class MaxValues(_Maxima):
         combined = costs.ITEMSIZES[dtype] / 2 + marks
         if outline.masked:
             limits = _whole_windows(outline, HALF_OF_PSUM, 2)
-            return [Form(BY_WINDOW, limits, True, 0, reduced + 4, 4, tabled=True, scratch=3)]
+            return [Form(BY_WINDOW, ByWindow(reduced + 4, 4), limits, tabled=True, scratch=3)]
         limits = _whole_windows(outline, MAX_OPERAND, 3)
         if self._turns(passes):
             name = BY_WINDOW if own is passes[0] else TURNED
-            return [Form(name, limits, True, per_tap=reduced, scratch=3)]
+            return [Form(name, ByWindow(reduced), limits, scratch=3)]
         return [
-            Form(BY_TAP, _ANY_PIECE, per_tap=combined, scratch=3),
-            Form(BY_WINDOW, limits, True, per_tap=reduced, strided=reduced, scratch=3),
+            Form(BY_TAP, ByTap(0, combined), _ANY_PIECE, scratch=3),
+            Form(BY_WINDOW, ByWindow(reduced, strided=reduced), limits, scratch=3),
         ]
 
     def _turns(self, passes: Sequence[Pass]) -> bool:
@@ -128,10 +124,10 @@ class MaxIndices(_Maxima):
 
     def forms(self, outline: Outline, own: Pass, passes: Sequence[Pass]) -> list[Form]:
         words, masked = costs.ITEMSIZES[own.source_dtypes[0]] / 4, outline.masked
-        limits, per_tap = _whole_windows(outline, 2 * HALF_OF_PSUM, 2), 3 * words + 4.5 + 6 * masked
-        forms = [Form(BY_WINDOW, limits, True, 0, per_tap, per_tap, tabled=masked, scratch=14)]
+        limits, cycles = _whole_windows(outline, 2 * HALF_OF_PSUM, 2), 3 * words + 4.5 + 6 * masked
+        forms = [Form(BY_WINDOW, ByWindow(cycles, cycles), limits, tabled=masked, scratch=14)]
         if not masked and (own.axis in self.in_order or outline.widest == 1):
-            forms.append(Form(BY_TAP, _ANY_PIECE, per_output=1, per_tap=2 * words + 4, scratch=10))
+            forms.append(Form(BY_TAP, ByTap(1, 2 * words + 4), _ANY_PIECE, scratch=10))
         return forms
 
     def call(self, planned: Planned) -> KernelCall:
@@ -166,11 +162,11 @@ class MaxGradient(_Maxima):
         pool, tabled = _pool_of(outline.band), not outline.weighed
         options = min(pool.step, pool.cover), pool.offsets - pool.cover, pool.cover
         limits, cycles = (HALF_OF_PSUM, HALF_OF_PSUM, 2), 4 if tabled else 2
-        by_tap = Form(BY_TAP, limits, False, cycles, cycles + 3, tabled=tabled, options=options)
+        by_tap = Form(BY_TAP, ByTap(cycles, cycles + 3), limits, tabled, options=options)
         if pool.cover > pool.step:
             return [] if tabled else [by_tap]
         limits = _whole_windows(outline, HALF_OF_PSUM, 2)
-        return [by_tap, Form(BY_WINDOW, limits, True, 0, 10, 4, tabled=True, options=options)]
+        return [by_tap, Form(BY_WINDOW, ByWindow(10, 4), limits, tabled=True, options=options)]
 
     def totals(self, segments: Segments) -> Band:
         cover = _pool_of(segments).cover
@@ -191,6 +187,12 @@ def _whole_windows(outline: Outline, taps: int, dimensions: int) -> tuple[int, i
     """The limits of a piece that has so many taps in all."""
     most = max(1, taps // outline.widest)
     return most, most, dimensions
+
+
+def _strided(band: Band) -> Strided | None:
+    """The windows of a band that is not in segments, if they are evenly spaced."""
+    pool = band.band if isinstance(band, Transposed) else band
+    return pool if isinstance(pool, Strided) else None
 
 
 def _pool_of(band: Band) -> PoolBand:

@@ -59,11 +59,9 @@ class _Splitter:
 
     def floor_ns(self, passes: _Passes) -> float:
         """No launch takes less time than its DMAs, or than the arithmetic of its passes."""
-        ends = (
-            (passes[0].shape, passes[0].source_dtypes),
-            (passes[-1].result_shape, passes[-1].result_dtypes),
-        )
+        first, last = passes[0], passes[-1]
         moved = cycles = 0.0
+        ends = (first.shape, first.source_dtypes), (last.result_shape, last.result_dtypes)
         for shape, dtypes in ends:
             # A DMA's offsets have 32 bits, and the compiler's integers a sign as well.
             if math.prod(shape) * max(2, *costs.itemsizes(dtypes)) >= 1 << 32:
@@ -82,22 +80,18 @@ class _Splitter:
                     return IMPOSSIBLE
         outlines = [self.outline(each.band) for each in passes]
         best = self._launch(passes, outlines)
-        if best.ns - costs.LAUNCH_NS <= _MASKED_SLOWDOWN * (
-            self.floor_ns(passes) - costs.LAUNCH_NS
-        ):
+        least_ns = self.floor_ns(passes) - costs.LAUNCH_NS
+        if best.ns <= _MASKED_SLOWDOWN * least_ns + costs.LAUNCH_NS:
             return best
         runs = [outline.fewest_runs if outline else math.inf for outline in outlines]
         number = runs.index(max(runs))
         band, axis = passes[number].band, passes[number].axis
-        if (
-            runs[number] > _FEW_RUNS
-            and band.dilation == 1
-            and self.arithmetic.steps(band) == [band]
-        ):
-            most = math.prod(passes[-1].result_shape[: axis + 1]) // (PARTITIONS * core_count())
-            outlines[number] = masked_outline(band, most)
-            return min(best, self._launch(passes, outlines), key=lambda timed: timed.ns)
-        return best
+        is_plain = band.dilation == 1 and self.arithmetic.steps(band) == [band]
+        if runs[number] <= _FEW_RUNS or not is_plain:
+            return best
+        most = math.prod(passes[-1].result_shape[: axis + 1]) // (PARTITIONS * core_count())
+        outlines[number] = masked_outline(band, most)
+        return min(best, self._launch(passes, outlines), key=lambda timed: timed.ns)
 
     def _launch(self, passes: _Passes, outlines: Sequence[Outline | None]) -> Timed:
         if not all(outlines):

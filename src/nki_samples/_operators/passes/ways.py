@@ -18,19 +18,26 @@ from nki_samples._operators.passes.outline import Outline, Stencil
 _MOST_RUNS = 300
 
 
-class Form(NamedTuple):
-    """Instructions that a kernel has for a pass.
+class ByTap(NamedTuple):
+    """The cycles of instructions that take one tap of every window. That suits short ones."""
 
-    They go by tap, taking one tap of every window, or by window, taking whole ones. The first is
-    quicker for short windows, and the second for long ones.
-    """
+    first: float
+    further: float
+
+
+class ByWindow(NamedTuple):
+    """The cycles a tap of instructions that take whole windows."""
+
+    cycles: float
+    strided: float = 0  # those of them that double where the taps lie far apart
+
+
+class Form(NamedTuple):
+    """Instructions that a kernel has for a pass."""
 
     name: str
+    cost: ByTap | ByWindow
     limits: tuple[int, int, int]  # for `piece_shape`
-    by_window: bool = False
-    per_output: float = 0  # cycles
-    per_tap: float = 0  # By tap, that is for each but the first.
-    strided: float = 0  # By window, how many of those go from tap to tap of the sources.
     tabled: bool = False  # whether they read the table of weights
     scratch: int = 0  # bytes that they take for each source
     options: tuple[int, ...] = ()
@@ -67,25 +74,22 @@ class Way:
     def cycles(self, tile: tuple[int, int, int], itemsize: int) -> float:
         """For (outer, outputs, inner) results, from sources of `itemsize` bytes."""
         outer, outputs, inner = tile
-        total, share, form = 0.0, min(1, outputs / self.length), self.form
+        total, share, cost = 0.0, min(1, outputs / self.length), self.form.cost
         for runs, length, taps in self.alike:
             # A run is cut once more by each edge between tiles that it crosses.
             parts = min(length, 1 + (length - 1) * self.period / outputs * (share < 1))
             space = outer, round(length / parts), inner
-            _, steps, inners = shape = piece_shape(form.limits, *space)
+            _, steps, inners = shape = piece_shape(self.form.limits, *space)
             pieces = parts * math.prod(map(ceil_div, space, shape))
             size = outer * length * inner / pieces
-            if form.by_window:
+            if isinstance(cost, ByWindow):
                 is_wide = self.band.dilation * inner * itemsize > WIDE_STRIDE_BYTES
-                cycles, instructions = (
-                    form.per_tap + form.strided * is_wide,
-                    math.ceil(form.per_tap),
-                )
+                cycles, instructions = cost.cycles + cost.strided * is_wide, math.ceil(cost.cycles)
                 each = instructions * instruction_cycles(size * taps * cycles / instructions)
             else:
                 step = max(4 * self.period, itemsize * self.advance) if steps > 1 else 4 * outputs
                 busy = instruction_cycles(size, 0 if inners > 1 else step * inner) - WAIT_CYCLES
-                cycles = max(form.per_output + form.per_tap * (taps - 1), 0.5)
+                cycles = max(cost.first + cost.further * (taps - 1), 0.5)
                 each = cycles * busy + min(cycles, 1) * WAIT_CYCLES
             total += runs * share * pieces * each
         return total
@@ -96,15 +100,8 @@ class Way:
         for period, advance, runs in (1, 0, self.repeats), (self.period, self.advance, self.runs):
             numbered = [(*run[:3], stencils.setdefault(run.stencil, len(stencils))) for run in runs]
             rhythms.append((period, advance, tuple(numbered)))
-        form, band = self.form, self.band
-        return (
-            form.name,
-            form.options,
-            form.limits,
-            band.dilation,
-            band.source_length,
-            tuple(rhythms),
-        )
+        name, _, limits, _, _, options = self.form
+        return name, options, limits, self.band.dilation, self.band.source_length, tuple(rhythms)
 
 
 def ways(outline: Outline, outputs: range, forms: Sequence[Form]) -> Iterator[Way]:

@@ -16,7 +16,7 @@ from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned, 
 from nki_samples._operators.passes.band import Band, Segments, Transposed, lengths
 from nki_samples._operators.passes.outline import Outline, exact_outline, outline_of
 from nki_samples._operators.passes.splits import launches
-from nki_samples._operators.passes.ways import Form
+from nki_samples._operators.passes.ways import ByTap, ByWindow, Form
 from nki_samples._operators.resample import modes
 from nki_samples._operators.resample.factors import Totals, around_sliding_sum
 from nki_samples._runtime.backend import core_count
@@ -67,33 +67,29 @@ class Resampling(Arithmetic):
 
     def forms(self, outline: Outline, own: Pass, passes: Sequence[Pass]) -> list[Form]:
         widest, tabled = outline.widest, not outline.weighed
-        # PSUM holds a weight for each tap of a product.
-        dot = Form(DOT, _limits(HALF_OF_PSUM // min(widest, LONGEST_SUM)), True, 0, 2, 1, True)
+        dot_limits = _limits(HALF_OF_PSUM // min(widest, LONGEST_SUM))  # PSUM holds their weights.
         if outline.masked:
-            # A predicated copy cannot cast.
             casts = any(each.source_dtypes != each.result_dtypes for each in passes)
-            if outline.band.copies and not casts:
-                return [Form(COPY, _limits(), per_output=4, per_tap=3, tabled=True)]
-            return [dot._replace(per_tap=4, strided=2)]
+            if outline.band.copies and not casts:  # A predicated copy cannot cast.
+                return [Form(COPY, ByTap(4, 3), _limits(), tabled)]
+            return [Form(DOT, ByWindow(4, strided=2), dot_limits, tabled)]
         if outline.band.copies:
             is_narrow = costs.ITEMSIZES[passes[0].source_dtypes[0]] == 2
-            return [Form(COPY, _limits(), per_output=0.5 if is_narrow else 1)]
+            return [Form(COPY, ByTap(0.5 if is_narrow else 1, 0), _limits())]
 
-        # The Scalar engine takes the first tap. From a table it takes one weight at a time.
-        alone = SCALAR_TIME if widest == 1 else 0
-        by_tap = [
-            Form(TAPS, _limits(steps=1 if tabled else HALF_OF_PSUM), False, alone, 1, 0, tabled)
-        ]
-        if widest > LONGEST_SUM:
-            by_tap = []
-        elif tabled:
-            limits = _limits(steps=HALF_OF_PSUM // widest)
-            by_tap.append(Form(PRODUCTS, limits, per_output=1, per_tap=2, tabled=True))
-        if widest == 1:
-            return by_tap
+        forms = []
+        if widest <= LONGEST_SUM:
+            # The Scalar engine takes the first tap. From a table it takes one weight at a time.
+            cost = ByTap(SCALAR_TIME if widest == 1 else 0, 1)
+            forms.append(Form(TAPS, cost, _limits(steps=1 if tabled else HALF_OF_PSUM), tabled))
+        if widest <= LONGEST_SUM and tabled:
+            forms.append(Form(PRODUCTS, ByTap(1, 2), _limits(steps=HALF_OF_PSUM // widest), tabled))
         # Only pooling may add before it scales: resizing must not overflow on the way.
-        total = Form(SUM, _limits(MAX_OPERAND // widest), True, per_tap=1, strided=1)
-        return [*by_tap, total if outline.weighed and outline.band.is_flat else dot]
+        if widest > 1 and outline.band.is_flat and not tabled:
+            forms.append(Form(SUM, ByWindow(1, strided=1), _limits(MAX_OPERAND // widest)))
+        elif widest > 1:
+            forms.append(Form(DOT, ByWindow(2, strided=1), dot_limits, tabled=True))
+        return forms
 
     def totals(self, segments: Segments) -> Band:
         return Totals(segments.output_length, segments.band.output_length)
