@@ -77,14 +77,14 @@ def sections(strips: Strips, most_steps: int, width: int, most_columns: int) -> 
 
 def load_indices(indices: Tensor, strips: Strips) -> Tensor:
     """As int32, which makes a large uint32 negative. -1 stands where there is no lane."""
-    return _load(indices, strips, Section(0, strips.steps, 0, 1), nl.int32, -1)
+    return _fetch(indices, strips, Section(0, strips.steps, 0, 1), nl.int32, -1)
 
 
 def load_strips(matrix: Tensor, strips: Strips, section: Section | None = None) -> Tensor:
     """That section, or else all. Zeros stand where there is no lane."""
     if section == None:
         section = Section(0, strips.steps, 0, matrix.shape[1])
-    return _load(matrix, strips, section, matrix.dtype, 0)
+    return _fetch(matrix, strips, section, matrix.dtype, 0)
 
 
 def store_strips(
@@ -97,7 +97,7 @@ def store_strips(
         nisa.dma_copy(dst=in_hbm, src=on_chip)
 
 
-def _load(matrix: Tensor, strips: Strips, section: Section, dtype: str, padding: int) -> Tensor:
+def _fetch(matrix: Tensor, strips: Strips, section: Section, dtype: str, padding: int) -> Tensor:
     has_gaps = strips.count < PARTITIONS * strips.steps
     tile = padded_tile(section.steps * section.width, dtype, padding, has_gaps)
     for ends in _transfers(matrix, strips, section, tile, dtype):

@@ -31,7 +31,7 @@ def to_pixels(grid: Tensor, length: int, aligned: bool, volume: bool) -> Tensor:
     return x
 
 
-def clip(x: Tensor, length: int, for_nan: float) -> tuple[Tensor, Tensor]:
+def clamp(x: Tensor, length: int, for_nan: float) -> tuple[Tensor, Tensor]:
     """`x` within the axis, and its derivative."""
     clipped = with_scalar(x, nl.maximum, 0.0, nl.float32, nl.minimum, length - 1.0)
     fill_where(clipped, for_nan, with_tile(x, nl.not_equal, x, nl.uint8))

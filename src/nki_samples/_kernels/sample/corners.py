@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.sample.coordinates import OUTSIDE, clip, reflect, to_pixels, to_whole
+from nki_samples._kernels.sample.coordinates import OUTSIDE, clamp, reflect, to_pixels, to_whole
 from nki_samples._kernels.shorthands import (
     apply_in_place,
     counting,
@@ -100,7 +100,7 @@ def _corners(grid: Tensor, length: int, options: tuple, volume: bool, backward: 
         for_nan = 0.0
         if volume:
             for_nan = OUTSIDE if backward else length - 1.0
-        padded, direction = clip(padded, length, for_nan)
+        padded, direction = clamp(padded, length, for_nan)
         directions.append(direction)
     speed = filled_tile(x.shape, nl.float32, (length - 1 if aligned else length) / 2)
     if not cubic:

@@ -17,13 +17,13 @@ from nki_samples._kernels.sample.corners import (
 from nki_samples._kernels.sample.weighted import (
     CHANNELS,
     TERMS,
-    Windows,
-    blend,
+    TapWindows,
     clear_inactive,
     for_each_channel,
     for_each_tap,
     longest_strip,
     tap_dots,
+    weigh_taps,
 )
 from nki_samples._kernels.shorthands import (
     apply_in_place,
@@ -54,8 +54,8 @@ def sample(input: Tensor, grid: Tensor, lengths: tuple, options: tuple) -> Tenso
     result = nl.ndarray(shape, dtype=input.dtype, buffer=nl.shared_hbm)
     for strips in own_strips(result, longest_strip(product(box))):
         points = locate_points(grid, strips, lengths, options, False)
-        windows = Windows(table, points.starts, 1, box, lengths)
-        blend(result, strips, windows, tap_weights(points, -1), "add")
+        windows = TapWindows(table, points.starts, 1, box, lengths)
+        weigh_taps(result, strips, windows, tap_weights(points, -1), "add")
     return result
 
 
@@ -68,7 +68,7 @@ def differentiate(
     result = nl.ndarray((grid.shape[0] * grid.shape[1], dims), dtype=dtype, buffer=nl.shared_hbm)
     for strips in own_strips(result, longest_strip(product(box))):
         points = locate_points(grid, strips, lengths, options, True)
-        dots = tap_dots(strips, Windows(table, points.starts, 1, box, lengths), _stacked(grad))
+        dots = tap_dots(strips, TapWindows(table, points.starts, 1, box, lengths), _stacked(grad))
         sums = sbuf_tile((PARTITIONS, strips.steps, dims), dtype)
         for axis in range(dims):  # The chain rule: the weights' gradients times their slopes.
             slopes = tap_weights(points, axis)

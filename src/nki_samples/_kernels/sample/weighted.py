@@ -40,7 +40,7 @@ def step_instructions(windows: int, box: tuple, channels: int) -> int:
     return ceil_div(channels, CHANNELS) * (3 * windows * product(box) + 4)
 
 
-class Windows(nl.NKIObject):
+class TapWindows(nl.NKIObject):
     """Those of some strips, `each` for a lane. They all lie inside the table.
 
     `starts` has their first rows, `box` is (depth, height, width), and `lengths` are a picture's.
@@ -99,7 +99,9 @@ def _gather_runs(table: Tensor, starts: Tensor, offset: int, runs: list[list[int
     return tile
 
 
-def blend(result: Tensor, strips: Strips, windows: Windows, weights: Tensor, op: str) -> None:
+def weigh_taps(
+    result: Tensor, strips: Strips, windows: TapWindows, weights: Tensor, op: str
+) -> None:
     """Store the sums, or with `op` "max" the maxima. `weights` is (128, steps, taps) in float32."""
     channels = result.shape[1]
     by_tap = channels >= WIDE and op == "add"
@@ -170,8 +172,8 @@ def _reduce_at_once(
         restore_nans(sums, sums, summed)
 
 
-def tap_dots(strips: Strips, windows: Windows, grad: Tensor) -> Tensor:
-    """(128, steps, taps): the gradient of `blend` for the weights, with one window a lane."""
+def tap_dots(strips: Strips, windows: TapWindows, grad: Tensor) -> Tensor:
+    """(128, steps, taps): the gradient for the weights, with one window a lane."""
     taps = product(windows.box)
     dots = sbuf_tile((PARTITIONS, strips.steps, taps), nl.float32)
     for section in sections(strips, windows.most_steps, grad.shape[1], CHANNELS):

@@ -67,7 +67,7 @@ def sort_lanes(indices: Tensor, row_count: int, cores: int) -> SortedKeys:
     for first in range(core * each, size, cores * each):
         places = counting((PARTITIONS, width), first, across=1, down=width)
         tiles = _keys(keys, indices, row_count, first, places)
-        _store(lines, whole_tile, first, _levels(tiles, places, 0, tile_bits, tile_bits))
+        _write(lines, whole_tile, first, _levels(tiles, places, 0, tile_bits, tile_bits))
 
     for level in range(tile_bits + 1, bits + 1):
         for stage in range(level - 1, tile_bits - 1, -1):  # Keys of different tiles meet in HBM.
@@ -75,19 +75,19 @@ def sort_lanes(indices: Tensor, row_count: int, cores: int) -> SortedKeys:
             pairs = [[width // 2, each // width], [1 << stage, 2], [1, width // 2]]
             for first in range(core * each, size, cores * each):
                 start = first // 2 + (first // 2 >> stage << stage)
-                _store(lines, pairs, start, _within(_load(lines, pairs, start), width // 2))
+                _write(lines, pairs, start, _within(_read(lines, pairs, start), width // 2))
         _wait(lines, cores)
         for first in range(core * each, size, cores * each):
             places = counting((PARTITIONS, width), first, across=1, down=width)
-            tiles = _load(lines, whole_tile, first)
-            _store(lines, whole_tile, first, _levels(tiles, places, level, level, tile_bits))
+            tiles = _read(lines, whole_tile, first)
+            _write(lines, whole_tile, first, _levels(tiles, places, level, level, tile_bits))
     _wait(lines, cores)
     return keys
 
 
 def load_sorted(keys: SortedKeys, pattern: list[list[int]], first: int) -> tuple[Tensor, Tensor]:
     """The rows and lanes at those places. An inactive lane has some row that is out of range."""
-    tiles = _load(keys.lines, pattern, first)
+    tiles = _read(keys.lines, pattern, first)
     packed, tops, words = len(tiles) == 1, halves(tiles[0], 1, 2), tiles[0].view(nl.int32)
     bias = PACKED_BIAS if packed else ALONE_BIAS
     nisa.tensor_scalar(dst=tops, data=tops, op0=nl.subtract, operand0=bias)
@@ -211,7 +211,7 @@ def _wait(lines: list[Tensor], cores: int) -> None:
         wait_for_other_core(line, cores)
 
 
-def _load(lines: list[Tensor], pattern: list[list[int]], first: int) -> list[Tensor]:
+def _read(lines: list[Tensor], pattern: list[list[int]], first: int) -> list[Tensor]:
     tiles = []
     for number in range(len(lines)):
         view = lines[number].ap(pattern=pattern, offset=MARGIN + first)
@@ -221,7 +221,7 @@ def _load(lines: list[Tensor], pattern: list[list[int]], first: int) -> list[Ten
     return tiles
 
 
-def _store(lines: list[Tensor], pattern: list[list[int]], first: int, tiles: list[Tensor]) -> None:
+def _write(lines: list[Tensor], pattern: list[list[int]], first: int, tiles: list[Tensor]) -> None:
     for number in range(len(lines)):
         view = lines[number].ap(pattern=pattern, offset=MARGIN + first)
         nisa.dma_copy(dst=view, src=tiles[number][0 : pattern[0][1], :])

@@ -136,7 +136,7 @@ class Walk(nl.NKIObject):
         op, cores, shape = self.op, self.cores, self.head.shape
         earlier = filled_tile(shape, self.dtype, 0)
         tail = self.scanned_tails(earlier)
-        head = _extended(self.head, _shift(earlier, tail, 1), self.joins, 0, op)
+        head = _extended(self.head, _pass_down(earlier, tail, 1), self.joins, 0, op)
 
         # That was this batch's strips. The tail before its first holds all earlier ones.
         if core_index() == 1:
@@ -171,13 +171,13 @@ class Walk(nl.NKIObject):
             sums = LinkedSums(links, tail)
             return sums.total(0)
         for distance in (1, 2, 4, 8, 16, 32, 64):  # Each doubles the strips that a tail holds.
-            before = _shift(filled_tile(lasts.shape, nl.int32, -2), lasts, distance)
+            before = _pass_down(filled_tile(lasts.shape, nl.int32, -2), lasts, distance)
             joins = _joins(with_tile(lasts, nl.bitwise_xor, before, nl.int32), self.op)
-            tail = _extended(tail, _shift(spare, tail, distance), joins, 0, self.op)
+            tail = _extended(tail, _pass_down(spare, tail, distance), joins, 0, self.op)
         return tail
 
 
-def _shift(dst: Tensor, src: Tensor, distance: int) -> Tensor:
+def _pass_down(dst: Tensor, src: Tensor, distance: int) -> Tensor:
     """Give each partition what the one `distance` before it holds, if there is one."""
     nisa.dma_copy(dst=dst[distance:, :], src=src[0 : PARTITIONS - distance, :])
     return dst
