@@ -28,6 +28,8 @@ class PoolPlanner:
         """`shape` is that of the pooling's input."""
         planes, self.channels = pooling.planes_and_channels(shape)
         self.dtype, self.area = dtype, math.prod(pooling.lengths)
+        if not pooling.kernel_size and math.prod(pooling.sizes) == 1:  # A plane is one window.
+            pooling = Pooling((self.area,), (1,))
         self.shape = (planes, *pooling.lengths, *[self.channels] * (self.channels > 1))
         self.sizes = (planes, *pooling.sizes, self.channels)
         self.pitches = (0, *pooling.pitches(), 0)

@@ -87,7 +87,7 @@ class Way:
                 cycles, instructions = cost.cycles + cost.strided * is_wide, math.ceil(cost.cycles)
                 each = instructions * instruction_cycles(size * taps * cycles / instructions)
             else:
-                step = max(4 * self.period, itemsize * self.advance) if steps > 1 else 4 * outputs
+                step = max(4 * self.period, itemsize * self.advance) if steps > 1 else math.inf
                 busy = instruction_cycles(size, 0 if inners > 1 else step * inner) - WAIT_CYCLES
                 cycles = max(cost.first + cost.further * (taps - 1), 0.5)
                 each = cycles * busy + min(cycles, 1) * WAIT_CYCLES
