@@ -1,6 +1,7 @@
 """The launches of one call, from its shape alone. Its arrays are (planes, ..., channels)."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +14,17 @@ from nki_samples._operators import costs
 from nki_samples._operators.axis import Unchanged
 from nki_samples._operators.launches import KernelCall
 from nki_samples._operators.max_pool.arithmetic import MaxGradient, MaxIndices, MaxValues
-from nki_samples._operators.max_pool.bands import Strided, pool_band
+from nki_samples._operators.max_pool.bands import PoolBand, Strided, pool_band
 from nki_samples._operators.max_pool.pooling import Pooling
-from nki_samples._operators.passes.arithmetic import Arithmetic, in_order
+from nki_samples._operators.passes.arithmetic import Arithmetic
 from nki_samples._operators.passes.band import Band
 from nki_samples._operators.passes.outline import outline_of
 from nki_samples._operators.passes.splits import launches
 from nki_samples._operators.tiles import Shape, Work, tile
 from nki_samples._runtime.backend import core_count
+
+# An axis goes before a later one if it shrinks this much more.
+_MUCH = 2.5
 
 
 class PoolPlanner:
@@ -34,12 +38,7 @@ class PoolPlanner:
         self.sizes = (planes, *pooling.sizes, self.channels)
         self.pitches = (0, *pooling.pitches(), 0)
         self.bands = {axis + 1: pool_band(pooling, axis) for axis in range(len(pooling.sizes))}
-        changed = {
-            axis: band
-            for axis, band in self.bands.items()
-            if band != Strided(band.source_length, band.source_length)
-        }
-        self.order = [axis for axis, _ in in_order(changed)] or [1]
+        self.order = list(_in_order(self.bands)) or [1]
 
     def values(self, finite: bool) -> list[KernelCall]:
         return self._forward(MaxValues(finite, self.channels))
@@ -99,3 +98,16 @@ class PoolPlanner:
         options = self.pitches, weights, reweighs, self.area > EXACT_INTEGERS
         arguments = tiling.indices, *origins, tiling.regions, *options
         return KernelCall(window_offsets_kernel, self.sizes, arguments)
+
+
+def _in_order(bands: dict[int, PoolBand]) -> Iterator[int]:
+    """The axes that are pooled. The last goes first, which finds indices most cheaply."""
+    shrinks = {
+        axis: band.source_length / band.output_length
+        for axis, band in bands.items()
+        if band != Strided(band.source_length, band.source_length)
+    }
+    while shrinks:
+        axis = max(at for at, own in shrinks.items() if own * _MUCH > max(shrinks.values()))
+        del shrinks[axis]
+        yield axis

@@ -1,7 +1,7 @@
 """What an operator tells the planner: its passes, and what its kernel can do with them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nki_samples._operators.launches import KernelCall, Timed
@@ -9,9 +9,6 @@ from nki_samples._operators.passes.band import Band, Segments
 from nki_samples._operators.passes.outline import Outline
 from nki_samples._operators.passes.ways import Form
 from nki_samples._operators.tiles import Shape, Tiling
-
-# An axis goes before a later one if it shrinks this much more.
-_MUCH = 2.5
 
 Dtypes = tuple[str, ...]  # of the data, and of any arrays that go with it
 
@@ -97,15 +94,6 @@ class Arithmetic(ABC):
     def in_place_of(self, whole: Pass, factors: Iterable[Band]) -> list[Pass]:
         bands = [(whole.axis, band) for band in factors]
         return self.chain(bands, whole.shape, whole.source_dtypes, whole.result_dtypes)
-
-
-def in_order(bands: Mapping[int, Band]) -> Iterator[tuple[int, Band]]:
-    """The last axis goes first, unless another shrinks much more."""
-    shrinks = {axis: band.source_length / band.output_length for axis, band in bands.items()}
-    while shrinks:
-        axis = max(at for at, own in shrinks.items() if own * _MUCH > max(shrinks.values()))
-        del shrinks[axis]
-        yield axis, bands[axis]
 
 
 def _with_length(shape: Shape, axis: int, length: int) -> Shape:

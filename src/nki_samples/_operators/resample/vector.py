@@ -12,7 +12,7 @@ from nki_samples._kernels.resample.vector import vector_resample_kernel
 from nki_samples._kernels.resample.weighted_sums import COPY, DOT, PRODUCTS, SUM, TAPS
 from nki_samples._operators import costs
 from nki_samples._operators.launches import KernelCall, Timed
-from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned, in_order
+from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned
 from nki_samples._operators.passes.band import Band, Segments, Transposed, lengths
 from nki_samples._operators.passes.outline import Outline, exact_outline, outline_of
 from nki_samples._operators.passes.splits import launches
@@ -33,9 +33,11 @@ def plan(planes: int, bands: Sequence[Band], dtype: str, rival: Timed) -> list[K
         joined[-1:] = [both] if both else [joined[-1], band]
     if all(band.is_identity for band in joined):
         joined.append(Totals(1, 1))  # A call with nothing to do still has a pass, which copies.
-    changed = {axis: band for axis, band in enumerate(joined) if not band.is_identity}
+    changed = [(axis, band) for axis, band in enumerate(joined) if not band.is_identity]
+    # If the passes take several launches, this order leaves the least between those.
+    changed.sort(key=lambda each: (each[1].output_length / each[1].source_length, -each[0]))
     shape, sums = tuple(band.source_length for band in joined), Resampling()
-    return launches(sums, sums.chain(in_order(changed), shape, (dtype,), (dtype,)), rival)
+    return launches(sums, sums.chain(changed, shape, (dtype,), (dtype,)), rival)
 
 
 def _summed(outer: Band, inner: Band) -> Band | None:
