@@ -40,11 +40,11 @@ def dtype(target):
         pytest.param((9, 130, 12, 12), id="several planes a partition"),
         pytest.param((1, 3, 150, 201), id="rows across the partitions"),
         pytest.param((1, 5, 133, 280), id="rows left over, and cut"),
-        pytest.param((1, 9, 21, 130), id="stacked pictures"),
+        pytest.param((1, 40, 41, 130), id="planes and rows across the partitions"),
         pytest.param((1, 1, 2, 2500), id="columns across the partitions"),
         pytest.param((1, 2, 1, 1, 1), id="one voxel"),
         pytest.param((1, 131, 3, 5, 4), id="more than 128 volumes"),
-        pytest.param((1, 5, 30, 21, 18), id="stacked volumes"),
+        pytest.param((1, 5, 30, 21, 18), id="planes and faces across the partitions"),
         pytest.param((1, 1, 2, 90, 300), id="faces too large for SBUF"),
     ],
 )
@@ -76,6 +76,7 @@ def test_chunk_size_changes_no_result(target, shape, chunk_size):
         pytest.param((2000, 7, 7), 3, id="several planes a partition"),
         pytest.param((3, 301, 400), 2, id="rows across the partitions"),
         pytest.param((1, 3, 70_001), 3, id="rows too long for SBUF"),
+        pytest.param((3, 50, 500), 12, id="windows summed a few rows at a time"),
         pytest.param((4, 100, 75), 25, id="windows summed an axis at a time"),
         pytest.param((2, 301, 610), 300, id="windows too large for one tile"),
         pytest.param((1, 700, 650), 600, id="windows whose rows are too long for one sum"),
@@ -99,7 +100,7 @@ def test_a_non_finite_value_reaches_only_its_neighbours(target, reading, dtype, 
     assert (~np.isfinite(pool(x[0], 2))).sum() == 3
 
 
-def test_a_nan_stays_in_its_own_stacked_volume(target, reading):
+def test_a_nan_stays_in_its_own_volume(target, reading):
     x = random_array((1, 4, 8, 16, 16))
     x[0, 1] = np.nan
     assert np.isnan(double(x)).mean(axis=(0, 2, 3, 4)).tolist() == [0, 1, 0, 0]
@@ -113,6 +114,13 @@ def test_the_most_negative_value_stays_finite(reading, dtype):
         assert np.isfinite(double(np.full(shape, least, dtype))).all()
     for size in (*range(1, 33), 61, 90, 127, 255, 300, 511):
         assert np.isfinite(pool(np.full((1, size, size), least, dtype), size)).all()
+    for size in range(5, 17):  # So many pools are summed a few rows at a time.
+        assert np.isfinite(pool(np.full((1, size, 200), least, dtype), size)).all()
+
+
+def test_tiny_values_outlast_the_division_that_comes_first(reading):
+    double(1e-30 * random_array((1, 2, 3, 4, 5)))
+    pool(1e-30 * random_array((2, 9, 9)), 3)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

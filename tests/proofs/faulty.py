@@ -25,7 +25,7 @@ def any_chunk_can_be_counted(length: int, chunk: int) -> bool:
     pre: length >= 2 and chunk >= 1
     post: _
     """
-    return interpolate.window_count(length, chunk, 1) >= 1
+    return interpolate.window_count(length, chunk) >= 1
 
 
 def any_length_takes_a_trip(length: int, chunk: int) -> bool:
@@ -33,4 +33,4 @@ def any_length_takes_a_trip(length: int, chunk: int) -> bool:
     pre: length >= 1 and chunk >= 2
     post: _
     """
-    return without_the_single_window(length, chunk, 1) >= 1
+    return without_the_single_window(length, chunk) >= 1

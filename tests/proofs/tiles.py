@@ -1,7 +1,8 @@
 """What CrossHair proves of the functions that choose the named kernels' tiles.
 
-Together: the tiles cover the output once, and fit on chip. A loop of any length is proved by
-induction, by running the function's own loop for trips that are themselves arbitrary.
+Together: the tiles cover the output once, and fit on chip. Most claims call the functions as they
+are. The others replace a callee by what another claim says of it, or run a loop of any length for
+trips that are themselves arbitrary.
 """
 
 from contextlib import contextmanager
@@ -30,199 +31,196 @@ def replacing(module, **names):
         vars(module).update(before)
 
 
-class OneTrip(list):
-    """A list of pending work that seems empty once it has been popped."""
-
-    popped = False
-
-    def pop(self):
-        self.popped = True
-        return super().pop()
-
-    def __len__(self):
-        return 0 if self.popped else 1
+def whole_axis(steps):
+    return Span(0, steps, first_edge=True, last_edge=True)
 
 
-def any_length_takes_a_trip(length: int, size: int, overlap: int) -> bool:
+def any_length_takes_a_trip(length: int, size: int) -> bool:
     """
-    pre: length >= 1 and 0 <= overlap <= 1 and size > overlap
+    pre: length >= 1 and size >= 2
     post: _
     """
-    return interpolate.window_count(length, size, overlap) >= 1
+    return interpolate.window_count(length, size) >= 1
 
 
-def there_are_just_enough_windows(length: int, size: int, overlap: int) -> bool:
+def there_are_just_enough_windows(length: int, size: int) -> bool:
     """
-    pre: 0 <= overlap <= 1 and length > overlap and size > overlap
+    pre: length >= 2 and size >= 2
     post: _
     """
-    trips, step = interpolate.window_count(length, size, overlap), size - overlap
-    return (trips - 1) * step < length - overlap <= trips * step
+    trips, most = interpolate.window_count(length, size), size - 1
+    return (trips - 1) * most < length - 1 <= trips * most
 
 
-def an_even_step_needs_as_many_windows(steps: int, most: int, count: int) -> bool:
+def spans_on(some_trips, whole, trips):
+    with replacing(spans, range=lambda _: some_trips):
+        return [part[0] for part in spans.cut([[whole]], 0, trips)]
+
+
+def a_cut_keeps_the_ends_and_their_edges(steps: int, trips: int) -> bool:
     """
-    pre: most >= 1 and count >= 1 and (count - 1) * most < steps <= count * most
+    pre: steps >= 0 and trips >= 1
     post: _
     """
-    step = spans.ceil_div(steps, count)
-    return 1 <= step <= most and steps <= count * step
+    first, last = spans_on((0, trips - 1), whole_axis(steps), trips)
+    return (
+        first.start == 0
+        and first.first_edge
+        and last.start + last.steps == steps
+        and last.last_edge
+    )
 
 
-def windows_on(trips: tuple, count: int, step: int, span: Span) -> list[Span]:
-    """Those of `count` windows, `step` apart. The claims above say what these two can be."""
-    given = {"window_count": lambda *_: count, "ceil_div": lambda *_: step}
-    with replacing(interpolate, range=lambda _: trips, **given):
-        return [tile[0] for tile in interpolate.cut_into_windows([[span]], 0, 0)]
+def just_enough_trips_give_no_span_too_long(steps: int, most: int, trips: int) -> bool:
+    """The first is the longest.
+
+    pre: most >= 1 and trips >= 1 and (trips - 1) * most < steps <= trips * most
+    post: _
+    """
+    (first,) = spans_on((0,), whole_axis(steps), trips)
+    return 1 <= first.steps <= most
 
 
-def the_first_and_last_windows_have_the_edges(
-    start: int, steps: int, count: int, step: int
+def each_span_starts_where_the_last_ended(steps: int, trips: int, trip: int) -> bool:
+    """By the claim above, steps are left for the last trip.
+
+    pre: 1 <= trip < trips and steps >= 1 and (trips - 1) * spans.ceil_div(steps, trips) < steps
+    post: _
+    """
+    one, other = spans_on((trip - 1, trip), whole_axis(steps), trips)
+    follows = other.start == one.start + one.steps and 1 <= other.steps <= one.steps
+    return follows and not one.last_edge and not other.first_edge
+
+
+def every_copy_has_a_step_and_few_lie_far_apart(steps: int, far: bool) -> bool:
+    """
+    pre: steps >= 0
+    post: _
+    """
+    large = Shaped((1 << 24 if far else 20,))
+    most = spans.most_copies([Span(0, steps)], 0, Shaped((1,)), large)
+    return 1 <= most <= max(steps, 1) and most <= (64 if far else 128)
+
+
+def any_choice_of_copies_fits_the_partitions(planes: int, pieces: int, power: int) -> bool:
+    """Where the claim above allows the two axes that many.
+
+    pre: 1 <= planes <= 128 and 1 <= pieces <= 128 and 0 <= power < 8
+    post: _
+    """
+    part, shape = [Span(0, 1), Span(0, 1), Span(0, 1)], Shaped((1, 1, 1))
+    most = (planes, pieces, pieces)
+    one_power = {"range": lambda *ends: (power,) if ends == (8,) else range(*ends)}
+    with replacing(spans, most_copies=lambda _, axis, *__: most[axis], **one_power):
+        copies = spans.choose_copies(part, shape, shape, interpolate.MOST_DMAS)
+    allowed = all(1 <= count <= limit for count, limit in zip(copies, most, strict=True))
+    dmas = min(copies[0], max(copies[1:]))
+    return allowed and spans.product(copies) <= 128 and dmas <= interpolate.MOST_DMAS
+
+
+def spreading_covers_a_part_once(
+    planes: int, steps: int, m: int, n: int, first: bool, last: bool
 ) -> bool:
-    """
-    pre: start >= 0 and count >= 1 and 0 <= steps <= count * step
+    """Over `m` by `n` partitions. What that leaves is smaller, and takes its own trips.
+
+    pre: 1 <= m <= planes and 2 <= n <= steps
     post: _
     """
-    span = Span(start, start + steps + 1, overlap=1, first_edge=True, last_edge=True)
-    first, last = windows_on((0, count - 1), count, step, span)
-    return first.start == start and first.first_edge and last.stop == span.stop and last.last_edge
+    choices = [[m, n]]
+    whole = [Span(0, planes), Span(0, steps, first_edge=first, last_edge=last)]
+    with replacing(spans, choose_copies=lambda *_: choices.pop() if choices else [1, 1]):
+        laid, *rest = spans.spread(whole, None, None, 1)
+    each, pitch = planes // m, steps // n
+    expected = []
+    if m * each < planes:
+        expected.append([Span(m * each, planes - m * each), Span(0, n * pitch)])
+    if n * pitch < steps or last:
+        expected.append([whole[0], Span(n * pitch, steps - n * pitch, last_edge=last)])
+    if first:
+        expected.append([whole[0], Span(0, 0, first_edge=True)])
+    across = Span(0, each, m, each) if m > 1 else whole[0]
+    return laid == [across, Span(0, pitch, n, pitch)] and rest == expected
 
 
-def windows_overlap_and_fit(steps: int, step: int, trip: int, overlap: int) -> bool:
-    """
-    pre: 0 <= overlap <= 1 and step >= 1 and trip >= 1 and trip * step < steps
+def doubling_cores_share_no_row(planes: int, faces: int, rows: int) -> bool:
+    """A row of outputs is whole words. With no faces the input is pictures.
+
+    pre: planes >= 1 and faces >= 0 and rows >= 1
     post: _
     """
-    span = Span(0, steps + overlap, overlap=overlap, first_edge=True, last_edge=True)
-    one, other = windows_on((trip - 1, trip), trip + 1, step, span)
-    follows = one.start < other.start == one.stop - overlap and one.stop < other.stop
-    fits = other.stop - other.start <= one.stop - one.start == step + overlap
-    return follows and fits and not one.last_edge and not other.first_edge
-
-
-def partitions_abut_and_fit(steps: int, overlap: int, far: bool) -> bool:
-    """
-    pre: steps >= 1 and 0 <= overlap <= 1
-    post: _
-    """
-    span, large = Span(0, steps + overlap, overlap=overlap), Shaped((1 << 24 if far else 20,))
-    laid = spans.across_partitions(span, 0, Shaped((1,)), large)
-    abut = laid.start == 0 and laid.stop - overlap == laid.pitch >= 1
-    return abut and 1 <= laid.partitions <= min(steps // laid.pitch, 64 if far else 128)
-
-
-def spreading_leaves_the_rest_pending(steps: int, taken: int, first: bool, last: bool) -> bool:
-    """Of an axis that overlaps, where the partitions take some steps, as the claim above has it.
-
-    pre: 1 <= taken <= steps
-    post: _
-    """
-    planes, rows = Span(0, 1), Span(0, steps + 1, overlap=1, first_edge=first, last_edge=last)
-    laid = {0: Span(0, 1, 0), 1: Span(0, 2, taken, 1, 1)}
-    pending = OneTrip([[planes, rows]])
-    with replacing(spans, across_partitions=lambda _, axis, *__: laid[axis]):
-        parts = spans.spread(pending, None, None)
-    rest = [Span(0, 1, overlap=1, first_edge=True)] if first else []
-    if taken < steps or last:
-        rest.append(Span(taken, steps + 1, overlap=1, last_edge=last))
-    return parts == [[planes, laid[1]]] and list(pending) == [[planes, span] for span in rest]
-
-
-def two_cores_meet_at_their_seam(length: int, seam: int, overlap: int) -> bool:
-    """
-    pre: 0 <= overlap <= 1 and 0 < seam < length - overlap
-    post: _
-    """
-    whole, halves = Span(0, length, overlap=overlap, first_edge=True, last_edge=True), []
+    lengths = (faces, rows, 7) if faces else (rows, 7)
+    whole, halves = [Span(0, planes), *(whole_axis(length - 1) for length in lengths)], []
+    uncut = {"spread": lambda part, *_: [part], "cut_into_windows": lambda part, *_: [part]}
     for core in (0, 1):
-        with replacing(spans, core_count=lambda: 2, core_index=lambda core=core: core):
-            halves += spans.my_half([whole], 0, seam)
-    first = Span(0, seam + overlap, overlap=overlap, first_edge=True)
-    return halves == [first, Span(seam, length, overlap=overlap, last_edge=True)]
+        cores = {"core_count": lambda: 2, "core_index": lambda core=core: core}
+        with replacing(interpolate, product=lambda _: 1, **cores, **uncut):
+            halves += interpolate.choose_tiles(None, Shaped((planes, *lengths)), None)
+    if halves == [whole, whole]:
+        return planes == 1 and faces <= 2 and rows <= 2
+    return any(
+        whole[axis].steps >= 2 and halves == spans.cut([whole], axis, 2)
+        for axis in range(len(whole) - 1)
+    )
 
 
-def pooling_cores_share_no_word(planes: int, rows: int, width: int) -> bool:
-    """Of 2-byte elements. Only the width's remainder by 4 matters.
+def a_doubled_tile_fits(planes: int, faces: int, rows: int, columns: int, room: int) -> bool:
+    """In half of PSUM, and 21 times in SBUF, for its stages. With no faces it is a picture's.
 
-    pre: planes >= 1 and rows >= 1 and 1 <= width <= 4
+    pre: planes >= 1 and faces >= 0 and rows >= 1 and columns >= 1
+    pre: 1 <= room <= interpolate.TILE_SOURCES
     post: _
     """
-    shape = (planes, rows, (1, 2, 3, 4)[width - 1])
-    axis, seam = avgpool.seam_between_cores(Shaped(shape))
-    if not 0 < seam < shape[axis]:
-        return planes <= 2  # Then both cores take all.
+    lengths = (faces, rows, columns) if faces else (rows, columns)
+    part = [Span(0, planes), *(whole_axis(length - 1) for length in lengths)]
+
+    def longest(parts, axis, most):
+        span = Span(0, min(part[axis].steps, most), first_edge=True, last_edge=True)
+        return [[*parts[0][:axis], span, *parts[0][axis + 1 :]]]
+
+    counts = {"window_count": lambda _, size: size - 1, "ceil_div": lambda _, most: most}
+    with replacing(interpolate, cut=longest, **counts):
+        (tile,) = interpolate.cut_into_windows(part, room, None)
+    left = interpolate.TILE_SOURCES
+    for window in reversed(tile[1:]):
+        left //= window.steps + 1
+    half = 4 * interpolate.TILE_SOURCES
+    return 1 <= tile[0].steps <= left and 2 * half <= PSUM_BYTES and 21 * half <= SBUF_BYTES["trn1"]
+
+
+def pooling_cores_share_no_word(planes: int, rows: int, odd: bool, axis: int) -> bool:
+    """Of 2-byte elements. Only the width's remainder by 2 matters, except along the width.
+
+    pre: planes >= 1 and rows >= 1 and 0 <= axis <= 2
+    post: _
+    """
+    shape = (planes, rows, 7 if odd else 6)
+    seam = avgpool.find_seam(Shaped(shape), axis)
+    if seam == 0:
+        return True
     # Cores also meet where one run through the axis ends and the next begins.
     odd_stride = all(length % 2 == 1 for length in shape[axis + 1 :])
     one_run = all(length == 1 for length in shape[:axis])
-    return not odd_stride or (seam % 2 == 0 and (one_run or shape[axis] % 2 == 0))
+    aligned = not odd_stride or (seam % 2 == 0 and (one_run or shape[axis] % 2 == 0))
+    return 0 < seam < shape[axis] and aligned
 
 
-def volumes_are_whole_or_stacked_beside_their_edges(volumes: int, depth: int) -> bool:
-    """
-    pre: volumes >= 1 and depth >= 1
+def a_piece_of_a_pooled_tile_fits(
+    planes: int, rows: int, columns: int, side: int, room: int
+) -> bool:
+    """Either whole pools fit the room, or the tile is one row of pools and a row of each does.
+
+    pre: planes >= 1 and rows >= 1 and columns >= 1 and side >= 1
+    pre: avgpool.MOST_TERMS <= room <= avgpool.MOST_SOURCES
     post: _
     """
-    uncut = {"spread": lambda parts, *_: parts, "cut_to_fit": lambda part, _, size: [(part, size)]}
-    with replacing(spans, core_count=lambda: 1), replacing(interpolate, **uncut):
-        shapes = Shaped((volumes, 2 * depth, 128, 128)), Shaped((volumes, depth, 64, 64))
-        parts = interpolate.choose_tiles(*shapes, None)
-    found = [(part[0], part[1], size) for part, size in parts]
-    faces, first = Span(0, depth, overlap=1, first_edge=True, last_edge=True), volumes // 128 * 128
-    return found == [(Span(0, volumes), faces, None)] or found == [
-        (Span(first, first + 1), Span(0, (volumes - first) * depth, overlap=1), 2),
-        (Span(first, volumes), Span(0, 1, overlap=1, first_edge=True), None),
-        (Span(first, volumes), Span(depth - 1, depth, overlap=1, last_edge=True), None),
-        *([(Span(0, first), faces, None)] if first else []),
-    ]
+    part = [Span(0, planes), Span(0, rows), Span(0, columns)]
 
+    def longest(parts, axis, most):
+        return [[*parts[0][:axis], Span(0, min(part[axis].steps, most)), *parts[0][axis + 1 :]]]
 
-def a_doubled_tile_fits_half_of_psum(planes: int, faces: int, rows: int, columns: int) -> bool:
-    """With no faces it is a picture's. A volume's, at all stages, take that 21 times in SBUF.
-
-    pre: planes >= 1 and faces >= 0 and rows >= 1 and columns >= 1
-    post: _
-    """
-    lengths = [planes, faces, rows, columns] if faces else [planes, rows, columns]
-
-    def any_window(tiles, axis, size):
-        return [spans.narrow(tiles[0], axis, 0, min(lengths[axis], size))]
-
-    part = [Span(0, length, first_edge=True, last_edge=True) for length in lengths]
-    with replacing(interpolate, cut_into_windows=any_window, core_count=lambda: 1):
-        (tile,) = interpolate.cut_to_fit(part, Shaped((1 << 30,)), None)
-    room = interpolate.TILE_SOURCES
-    for span in reversed(tile[1:]):
-        room //= span.stop
-    half = 4 * interpolate.TILE_SOURCES
-    return tile[0].stop <= room and 2 * half <= PSUM_BYTES and 21 * half <= SBUF_BYTES["trn1"]
-
-
-def a_pooled_tile_fits_its_room(planes: int, rows: int, columns: int, room: int) -> bool:
-    """Each axis gets the room that those after it leave. An even step stays within that.
-
-    pre: 1 <= columns <= room and 1 <= rows <= room // columns and planes >= 1
-    post: _
-    """
-    rooms = []
-
-    def one_trip(length, step):
-        rooms.append(step)
-        return 1 if len(rooms) % 2 else length
-
-    with replacing(avgpool, ceil_div=one_trip, range=lambda *_: [0]):
-        avgpool.cut_into_tiles([Span(0, planes), Span(0, rows), Span(0, columns)], room)
-    return rooms[::2] == [room, room // columns, room // columns // rows] and rooms[4] >= 1
-
-
-def the_room_for_pools_fits_sbuf(outputs: int, width: int, pool_size: int) -> bool:
-    """A load at most doubles with its leftover columns, and three more tiles are no larger.
-
-    A pool that is larger than a tile goes alone, and in pieces of at most that size.
-
-    pre: outputs >= 1 and width >= 1 and pool_size >= 1
-    post: _
-    """
-    with replacing(avgpool, core_count=lambda: 1):
-        count, sources = avgpool.most_pools(outputs, width, pool_size), avgpool.TILE_SOURCES
-    fits = count == 1 or count <= sources // (pool_size * pool_size)
-    return count >= 1 and fits and 5 * sources * 4 <= SBUF_BYTES["trn1"]
+    with replacing(avgpool, cut=longest, ceil_div=lambda _, most: most):
+        (tile,) = avgpool.cut_into_tiles(part, room, side)
+    planes, rows, columns = (span.steps for span in tile)
+    if planes > 1 or rows > 1:
+        return planes <= room // columns // rows // (side * side)
+    return columns == 1 or (side <= avgpool.MOST_TERMS and columns * side <= room)

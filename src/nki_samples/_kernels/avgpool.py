@@ -1,18 +1,20 @@
 """Average pooling over square pools that do not overlap.
 
 As in AWS's pooling tutorial, one reduction over a strided view sums many pools. Here the input has
-any size, so it goes through SBUF in tiles, each a span of the outputs along every axis.
+any size, so it goes through SBUF in tiles, each a span of the pools along every axis.
 
 A sum of finite values can overflow where their mean does not. So the sources are first divided by
 a power of two, which is exact, and the sums are multiplied by what then remains of 1 / area.
 """
 
-from nki_samples._kernels.chip import PARTITIONS, check_data, core_count, itemsize
+from nki_samples._kernels.chip import check_data, core_count, core_index, itemsize
 from nki_samples._kernels.rules import ceil_div, product
-from nki_samples._kernels.spans import Span, hbm_view, my_half, narrow, spread
+from nki_samples._kernels.spans import DMA_ELEMENTS, SHORTEST_RUN, Span, cut, hbm_views, spread
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
-TILE_SOURCES = 8192  # in one partition
+MOST_SOURCES = 8192  # of one load, in a partition
+FEWEST_BYTES = 3200  # A smaller load would end before the next could be issued.
+FEWEST_LOADS = 12  # so that little is left to do after the last
 MOST_TERMS = 256  # A longer float32 sum of equal terms would drift.
 
 
@@ -31,55 +33,58 @@ def tensor_avgpool_kernel(in_tensor: Tensor, pool_size: int) -> Tensor:
     if h % pool_size == 0:  # No row is left over, so the channels are one tall image.
         c, h = 1, c * h
     src, dst = in_tensor.reshape((c, h, w)), out_tensor.reshape((c, h // pool_size, w // pool_size))
-    shrink, rest = scales(pool_size * pool_size, dtype)
-    # A pool that is larger than a tile is summed in pieces. Any other is one piece.
-    width = min(pool_size, MOST_TERMS)
-    height, turn = TILE_SOURCES // width, 0
-
-    for tile in choose_tiles(dst, src, pool_size):
-        strips = []
-        for top in range(0, pool_size, height):
-            rows, pieces = Span(top, min(top + height, pool_size)), []
-            for left in range(0, pool_size, width):
-                columns, turn = Span(left, min(left + width, pool_size)), turn + 1
-                data, pools = load(src, tile, pool_size, rows, columns)
-                multiply(data, shrink, turn)
-                pieces.append(sum_pools(pools))
-            strips.append(total(pieces))
-        sums = total(strips)
-        means = nl.ndarray(sums.shape, dtype=dtype, buffer=nl.sbuf)
-        nisa.tensor_scalar(dst=means, data=sums, op0=nl.multiply, operand0=rest)
-        nisa.dma_copy(dst=hbm_view(dst, tile), src=means)
+    for part in spread(my_half(dst, src, pool_size), dst, src, most_dmas=1):
+        wanted = pools_in(part) * pool_size * pool_size // FEWEST_LOADS
+        room = min(max(wanted, FEWEST_BYTES // itemsize(dtype)), MOST_SOURCES)
+        tiles = cut_into_tiles(part, room, pool_size)
+        for number in range(len(tiles)):
+            means = average(src, tiles[number], pool_size, room, number)
+            nisa.dma_copy(dst=hbm_views(dst, tiles[number])[0], src=means)
     return out_tensor
 
 
-def load(
-    src: Tensor, tile: list[Span], pool_size: int, rows: Span, columns: Span
-) -> tuple[Tensor, Tensor]:
+def average(src: Tensor, tile: list[Span], pool_size: int, room: int, turn: int) -> Tensor:
+    """A tile with more sources than `room` goes in pieces: some rows and columns of each pool."""
+    shrink, rest = scales(pool_size * pool_size, src.dtype)
+    width = min(pool_size, MOST_TERMS)
+    height, down = room // (pools_in(tile) * width), []
+    for top in range(0, pool_size, height):
+        rows, across = Span(top, min(height, pool_size - top)), []
+        for left in range(0, pool_size, width):
+            data, pools = load(src, tile, pool_size, rows, Span(left, min(width, pool_size - left)))
+            # In bfloat16 two engines take turns, since neither alone keeps up with the loads.
+            if shrink < 1 and src.dtype == nl.bfloat16 and turn % 2 == 0:
+                nisa.tensor_scalar(dst=data, data=data, op0=nl.multiply, operand0=shrink)
+            elif shrink < 1:
+                nisa.activation(dst=data, op=nl.copy, data=data, scale=shrink)
+            across.append(sum_pools(pools))
+            turn += 1
+        down.append(total(across))
+    sums = total(down)
+    if rest == 1 and sums.dtype == src.dtype:
+        return sums
+    means = nl.ndarray(sums.shape, dtype=src.dtype, buffer=nl.sbuf)
+    nisa.tensor_scalar(dst=means, data=sums, op0=nl.multiply, operand0=rest)
+    return means
+
+
+def load(src: Tensor, tile: list[Span], side: int, rows: Span, columns: Span) -> tuple[Tensor, ...]:
     """These rows and columns of each pool: as loaded, and as (partition, y, x, row, column)."""
-    down, along = sources(tile[1], pool_size, rows), sources(tile[2], pool_size, columns)
-    height, width = rows.stop - rows.start, columns.stop - columns.start
-    if src.shape[2] - (along.stop - along.start) < width and width == pool_size:
-        along.stop = src.shape[2]  # With the leftover columns, the rows join into one DMA run.
-    view = hbm_view(src, [tile[0], down, along])
-    partitions, size, row = view.shape[0], product(view.shape[1:]), along.stop - along.start
+    down, along = sources(tile[1], side, rows), sources(tile[2], side, columns)
+    height, width = rows.steps, columns.steps
+    if src.shape[2] - along.steps < width and width == side:
+        along.steps = src.shape[2]  # With the leftover columns, the rows join into one DMA run.
+    view = hbm_views(src, [tile[0], down, along])[0]
+    partitions, size, row = view.shape[0], product(view.shape[1:]), along.steps
     data = nl.ndarray((partitions, size), dtype=src.dtype, buffer=nl.sbuf)
     nisa.dma_copy(dst=data, src=view)
     pools = [[size, partitions], [height * row, size // (height * row)], [width, row // width]]
     return data, data.ap(pattern=pools + [[row, height], [1, width]])
 
 
-def sources(pools: Span, pool_size: int, within: Span) -> Span:
-    start, stop = pools.start * pool_size + within.start, (pools.stop - 1) * pool_size + within.stop
-    return Span(start, stop, pools.partitions, pools.pitch * pool_size)
-
-
-def multiply(data: Tensor, scale: float, turn: int) -> None:
-    """In bfloat16 two engines take turns, since neither alone keeps up with the loads."""
-    if scale < 1 and data.dtype == nl.bfloat16 and turn % 2 == 0:
-        nisa.tensor_scalar(dst=data, data=data, op0=nl.multiply, operand0=scale)
-    elif scale < 1:
-        nisa.activation(dst=data, op=nl.copy, data=data, scale=scale)
+def sources(pools: Span, side: int, within: Span) -> Span:
+    count = (pools.steps - 1) * side + within.steps
+    return Span(pools.start * side + within.start, count, pools.copies, pools.pitch * side)
 
 
 def sum_pools(pools: Tensor) -> Tensor:
@@ -97,7 +102,9 @@ def sum_pools(pools: Tensor) -> Tensor:
 
 def total(terms: list[Tensor]) -> Tensor:
     for term in terms[1:]:
-        nisa.tensor_tensor(dst=terms[0], data1=terms[0], data2=term, op=nl.add)
+        sums = nl.ndarray(term.shape, dtype=nl.float32, buffer=nl.sbuf)
+        nisa.tensor_tensor(dst=sums, data1=terms[0], data2=term, op=nl.add)
+        terms[0] = sums
     return terms[0]
 
 
@@ -111,49 +118,42 @@ def scales(area: int, dtype: str) -> tuple[float, float]:
     return 1 / power, rest - 2.0**-23 if 1 < rest < 1.28 else rest
 
 
-def choose_tiles(dst: Tensor, src: Tensor, pool_size: int) -> list[list[Span]]:
-    planes, height, width = dst.shape
-    axis, seam = seam_between_cores(dst)
-    mine = my_half([Span(0, planes), Span(0, height), Span(0, width)], axis, seam)
-    room = most_pools(product(dst.shape), width, pool_size)
-    tiles = []
-    for part in spread([mine], dst, src):
-        tiles.extend(cut_into_tiles(part, room))
-    return tiles
+def pools_in(part: list[Span]) -> int:
+    return part[0].steps * part[1].steps * part[2].steps
 
 
-def seam_between_cores(dst: Tensor) -> tuple[int, int]:
-    """An axis and a place near its middle. Two cores must never write parts of one 4-byte word."""
-    planes, height, width = dst.shape
-    word = 4 // itemsize(dst.dtype)
-    if planes > 1:
-        # Half of 65 to 255 planes would leave partitions idle, and a few may not halve evenly.
-        prefer_rows = 64 < planes < 256 or (planes < 64 and planes % 4 > 0)
-        axis = 1 if prefer_rows and height > 2 and height * width % word == 0 else 0
-    else:  # Half of a few rows would leave partitions idle too.
-        axis = 2 if height == 1 or (height <= PARTITIONS and width % (2 * word) == 0) else 1
-    step = 1 if product(dst.shape[axis + 1 :]) % word == 0 else 2
-    return axis, (dst.shape[axis] + step) // (2 * step) * step
-
-
-def cut_into_tiles(part: list[Span], room: int) -> list[list[Span]]:
-    """Of at most `room` pools a partition. The last axis is served first, for long DMA runs."""
-    tiles = [part]
+def cut_into_tiles(part: list[Span], room: int, side: int) -> list[list[Span]]:
+    """For long DMA runs, pools lie side by side while four whole rows of each would fit."""
+    tiles, most = [part], room // (side * min(side, 4)) if side <= MOST_TERMS else 1
     for axis in (2, 1, 0):
-        span = part[axis]
-        trips = ceil_div(span.stop - span.start, room)
-        size = ceil_div(span.stop - span.start, trips)
-        smaller = []
-        for start in range(span.start, span.stop, size):
-            for tile in tiles:
-                smaller.append(narrow(tile, axis, start, min(start + size, span.stop)))
-        tiles, room = smaller, room // size
+        tiles = cut(tiles, axis, ceil_div(part[axis].steps, max(most, 1)))
+        room = room // tiles[0][axis].steps
+        most = room // (side * side)
     return tiles
 
 
-def most_pools(outputs: int, width: int, pool_size: int) -> int:
-    """In one partition of a tile. A small input takes about 14 tiles, so that they overlap."""
-    area = pool_size * pool_size
-    worthwhile = max(TILE_SOURCES // 8 // area, min(256 // pool_size, width))
-    wanted = max(outputs // (14 * PARTITIONS * core_count()), worthwhile)
-    return max(min(wanted, TILE_SOURCES // area), 1)
+def my_half(dst: Tensor, src: Tensor, pool_size: int) -> list[Span]:
+    """Two cores halve whichever axis leaves a partition the least to do."""
+    whole = [Span(0, dst.shape[0]), Span(0, dst.shape[1]), Span(0, dst.shape[2])]
+    mine, least = whole, 0.0  # With no seam both cores take all, since each must store something.
+    for axis in range(3):
+        length, seam = dst.shape[axis], find_seam(dst, axis)
+        if core_count() > 1 and seam > 0:
+            time = 0.0
+            for part in spread(cut([whole], axis, 2)[0], dst, src, most_dmas=1):
+                time += pools_in(part) * pool_size * pool_size + DMA_ELEMENTS
+            time *= 1 + SHORTEST_RUN / product(src.shape[axis:]) / 2  # Halves have shorter runs.
+            if least == 0 or time < least:
+                mine, least = list(whole), time
+                mine[axis] = Span(0, seam) if core_index() == 0 else Span(seam, length - seam)
+    return mine
+
+
+def find_seam(dst: Tensor, axis: int) -> int:
+    """Near the middle of an axis, or 0 if two cores would write parts of one 4-byte word there."""
+    length = dst.shape[axis]
+    if itemsize(dst.dtype) == 4 or product(dst.shape[axis + 1 :]) % 2 == 0:
+        return length // 2
+    if length % 2 == 1 and product(dst.shape[:axis]) > 1:
+        return 0  # They would also meet where one run through the axis ends and the next begins.
+    return (length + 1) // 4 * 2

@@ -1,11 +1,9 @@
 """What a kernel needs to know of the chip that it is compiled for, and of the data it takes."""
 
-from nki_samples._kernels.rules import empty_axis_problem, size_problem
+from nki_samples._kernels.rules import size_problem
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 PARTITIONS = 128
-#: What a kernel may use of one partition, a margin below what the compiler is reported to allow.
-SBUF_BYTES = {"trn1": 172 * 1024, "trn2": 204 * 1024, "trn3": 204 * 1024}
 
 
 def is_trn2() -> bool:
@@ -40,4 +38,4 @@ def check_data(name: str, data: Tensor, rank: int) -> None:
     assert is_float(data.dtype), f"{name} must be float32, bfloat16 or float16, got {data.dtype}"
     too_large = size_problem(name, data.shape, itemsize(data.dtype))
     assert too_large == "", too_large
-    assert 0 not in data.shape, empty_axis_problem(name, data.shape)
+    assert 0 not in data.shape, f"{name} must have no empty axis, got shape {data.shape}"

@@ -1,7 +1,7 @@
 """Bilinear and trilinear interpolation to twice the size, in overlapping windows.
 
-Two outputs lie between each pair of sources, each 3/4 of the nearer and 1/4 of the farther. A
-window writes the outputs between its sources, and shares its last source with the next window.
+The *step* from one source to the next has two outputs, each 3/4 of the nearer source and 1/4 of the
+farther. A window writes the outputs of its steps, and shares its last source with the next window.
 The first and the last also copy their edge. A tile is some planes and a window of each other axis.
 
     sources     0       1       2       3
@@ -9,13 +9,14 @@ The first and the last also copy their edge. A tile is some planes and a window 
     windows   [     first     ]   [ last  ]
 """
 
-from nki_samples._kernels.chip import PARTITIONS, check_data, core_count, itemsize
+from nki_samples._kernels.chip import PARTITIONS, check_data, core_count, core_index, itemsize
 from nki_samples._kernels.rules import ceil_div, product, size_problem
-from nki_samples._kernels.spans import Span, hbm_view, my_half, narrow, spread
+from nki_samples._kernels.spans import Span, cut, hbm_views, spread
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
-TILE_SOURCES = 2048  # in one partition: half of PSUM
-LONGEST_ROW = 272  # Longer rows are cut, so that a window has several to the one that it shares.
+TILE_SOURCES = 2048  # at most, in a partition. Scalar fills half of PSUM as Vector reads the other.
+TILE_OVERHEAD = 200.0  # One more tile takes as long as this many more sources.
+MOST_DMAS = 8  # A tile takes several where its partitions differ both in plane and in window.
 
 
 @nki.jit
@@ -49,132 +50,108 @@ def check_arguments(src: Tensor, rank: int, chunk_size: int | None) -> None:
     assert problem == "", f"src_arr must give a result smaller than 4 GiB, got shape {src.shape}"
 
 
-def window_count(length: int, size: int, overlap: int) -> int:
+def window_count(length: int, size: int) -> int:
     if length <= size:
         return 1  # The formula below gives a length of 1 no window, and so no output.
-    return ceil_div(length - size, size - overlap) + 1
-
-
-def cut_into_windows(tiles: list[list[Span]], axis: int, size: int) -> list[list[Span]]:
-    span, smaller = tiles[0][axis], []
-    trips = window_count(span.stop - span.start, size, span.overlap)
-    for trip in range(trips):
-        step = ceil_div(span.stop - span.start - span.overlap, trips)  # The windows are near equal.
-        start = span.start + trip * step
-        for tile in tiles:
-            smaller.append(narrow(tile, axis, start, min(start + step + span.overlap, span.stop)))
-    return smaller
+    return ceil_div(length - size, size - 1) + 1
 
 
 def double(dst: Tensor, src: Tensor, chunk_size: int | None) -> None:
-    """A tile is loaded on one trip and has one axis doubled a trip, so the engines overlap."""
-    tiles, data, last = choose_tiles(dst, src, chunk_size), [], len(src.shape) - 1
-    for trip in range(len(tiles) + last):
-        if trip < len(tiles):
-            data.append(load(src, tiles[trip]))
-        for axis in range(1, last + 1):
-            number = trip - axis
-            if 0 <= number < len(tiles):
-                dtype = dst.dtype if axis == last else nl.float32
-                data[number] = double_axis(data[number], tiles[number][axis], dtype)
-        if trip >= last:
-            store(dst, tiles[trip - last], data[trip - last])
+    """Each trip takes several tiles one stage further, so that DMA and both engines overlap."""
+    tiles, axes = choose_tiles(dst, src, chunk_size), len(src.shape) - 1
+    loaded, data = [], []
+    for tile in tiles:
+        views, planes = hbm_views(src, tile, overlap=1), tile[0].steps
+        shape = (len(views) * views[0].shape[0], planes, product(views[0].shape[1:]) // planes)
+        loaded.append(nl.ndarray(shape, dtype=src.dtype, buffer=nl.sbuf))
+        data.append(nl.ndarray(shape, dtype=nl.float32, buffer=nl.sbuf))
+
+    for trip in range(-MOST_DMAS, len(tiles) + axes):
+        for dma in range(MOST_DMAS - 1, -1, -1):  # Two into one tile would wait for each other.
+            if 0 <= trip + dma < len(tiles):
+                load(loaded[trip + dma], src, tiles[trip + dma], dma)
+        for axis in range(1, axes + 1):
+            i = trip - axis
+            if 0 <= i < len(tiles):
+                if axis == 1:  # Divide by every axis's 4 at the start, so that no sum overflows.
+                    nisa.activation(dst=data[i], op=nl.copy, data=loaded[i], scale=0.25**axes)
+                dtype = dst.dtype if axis == axes else nl.float32
+                data[i] = double_axis(data[i], tiles[i][axis], dtype)
+        if trip >= axes:
+            store(dst, tiles[trip - axes], data[trip - axes])
 
 
-def load(src: Tensor, tile: list[Span]) -> Tensor:
-    view, planes = hbm_view(src, tile), tile[0].stop - tile[0].start
-    shape = (view.shape[0], planes, product(view.shape[1:]) // planes)
-    data = nl.ndarray(shape, dtype=src.dtype, buffer=nl.sbuf)
-    nisa.dma_copy(dst=data, src=view)
-    return data
+def load(data: Tensor, src: Tensor, tile: list[Span], dma: int) -> None:
+    views = hbm_views(src, tile, overlap=1)
+    share = views[0].shape[0]
+    if dma < len(views):
+        nisa.dma_copy(dst=data[dma * share : (dma + 1) * share], src=views[dma])
 
 
 def double_axis(data: Tensor, window: Span, dtype: str) -> Tensor:
-    """Takes and gives (partitions, lines, rest), where the axes that are done count as lines."""
+    """Weighs by 3 and 1. Tiles are (partitions, lines, rest), with the finished axes as lines."""
     partitions, lines, rest = data.shape
-    count = window.stop - window.start
-    inner = rest // count
-    sources = data.reshape((partitions, lines, count, inner))
-    start = int(window.first_edge)  # The outputs between sources lie from `start` to `stop`.
-    stop = start + 2 * (count - 1)
-    outputs = stop + int(window.last_edge)
+    inner = rest // (window.steps + 1)
+    outputs = int(window.first_edge) + 2 * window.steps + int(window.last_edge)
+    sources = data.reshape((partitions, lines, window.steps + 1, inner))
     result = nl.ndarray((partitions, lines, outputs, inner), dtype=dtype, buffer=nl.sbuf)
     if window.first_edge:
-        nisa.activation(dst=result[:, :, 0], op=nl.copy, data=sources[:, :, 0])
+        nisa.activation(dst=result[:, :, :1], op=nl.copy, data=sources[:, :, :1], scale=4.0)
     if window.last_edge:
-        nisa.activation(dst=result[:, :, stop], op=nl.copy, data=sources[:, :, count - 1])
-    if count > 1:
-        step = max(4 * LONGEST_ROW // rest, 1)  # Scalar scales some lines as Vector adds others.
-        for line in range(0, lines, step):
-            some = min(step, lines - line)
-            pattern = [[lines * outputs * inner, partitions], [outputs * inner, some]]
-            pattern.extend([[2 * inner, count - 1], [1, inner]])  # every second output
-            lower = result.ap(pattern=pattern, offset=(line * outputs + start) * inner)
-            upper = result.ap(pattern=pattern, offset=(line * outputs + start + 1) * inner)
-            blend(lower, upper, sources[:, line : line + some])
+        nisa.activation(dst=result[:, :, -1:], op=nl.copy, data=sources[:, :, -1:], scale=4.0)
+    if window.steps > 0:
+        for line in range(0, lines, TILE_SOURCES // rest):
+            once = sources[:, line : min(line + TILE_SOURCES // rest, lines)]
+            thrice = nl.ndarray(once.shape, dtype=nl.float32, buffer=nl.psum)  # which adds faster
+            nisa.activation(dst=thrice, op=nl.copy, data=once, scale=3.0)
+            pattern = [[lines * outputs * inner, partitions], [outputs * inner, once.shape[1]]]
+            pattern.extend([[2 * inner, window.steps], [1, inner]])  # every second output
+            offset = (line * outputs + int(window.first_edge)) * inner
+            lower = result.ap(pattern=pattern, offset=offset)
+            upper = result.ap(pattern=pattern, offset=offset + inner)
+            nisa.tensor_tensor(dst=lower, data1=thrice[:, :, :-1], data2=once[:, :, 1:], op=nl.add)
+            nisa.tensor_tensor(dst=upper, data1=once[:, :, :-1], data2=thrice[:, :, 1:], op=nl.add)
     return result.reshape((partitions, lines * outputs, inner))
-
-
-def blend(lower: Tensor, upper: Tensor, sources: Tensor) -> None:
-    near = nl.ndarray(sources.shape, dtype=nl.float32, buffer=nl.sbuf)
-    far = nl.ndarray(sources.shape, dtype=nl.float32, buffer=nl.psum)  # Sums with it are faster.
-    nisa.activation(dst=near, op=nl.copy, data=sources, scale=0.75)
-    nisa.activation(dst=far, op=nl.copy, data=sources, scale=0.25)
-    nisa.tensor_tensor(dst=lower, data1=near[:, :, :-1], data2=far[:, :, 1:], op=nl.add)
-    nisa.tensor_tensor(dst=upper, data1=far[:, :, :-1], data2=near[:, :, 1:], op=nl.add)
 
 
 def store(dst: Tensor, tile: list[Span], result: Tensor) -> None:
     outputs = [tile[0]]
     for window in tile[1:]:
         start = 2 * window.start + 1 - int(window.first_edge)
-        stop = 2 * window.stop - 1 + int(window.last_edge)
-        outputs.append(Span(start, stop, window.partitions, 2 * window.pitch))
-    # One DMA, but in a stack of planes a partition with sources from two of them is left out.
-    span, first = outputs[1], 0
-    for last in range(result.shape[0] + 1):
-        place = (span.start + last * span.pitch) % dst.shape[1]
-        if last == result.shape[0] or place + span.stop - span.start > dst.shape[1]:
-            if first < last:
-                nisa.dma_copy(dst=hbm_view(dst, outputs, first, last), src=result[first:last])
-            first = last + 1
+        count = int(window.first_edge) + 2 * window.steps + int(window.last_edge)
+        outputs.append(Span(start, count, window.copies, 2 * window.pitch))
+    views = hbm_views(dst, outputs)
+    share = views[0].shape[0]
+    for dma in range(len(views)):
+        nisa.dma_copy(dst=views[dma], src=result[dma * share : (dma + 1) * share])
 
 
 def choose_tiles(dst: Tensor, src: Tensor, chunk_size: int | None) -> list[list[Span]]:
-    planes, height, tiles = src.shape[0], src.shape[1], []
-    whole = [Span(0, planes)]
+    whole, tiles = [Span(0, src.shape[0])], []
     for length in src.shape[1:]:
-        whole.append(Span(0, length, overlap=1, first_edge=True, last_edge=True))
-    parts, first, left = [whole], planes - planes % PARTITIONS, planes % PARTITIONS
-    # Low planes that are left over fill the partitions only as one stack. Their edges go apart.
-    worth_it = product(dst.shape[2:]) >= max(256, 200 * (left // height))  # It adds DMAs.
-    if 1 < left < 100 and 4 <= height < PARTITIONS and worth_it:
-        low = narrow(whole, 0, first, planes)
-        stack = [Span(first, first + 1), Span(0, left * height, overlap=1)] + whole[2:]
-        parts = [stack, narrow(low, 1, 0, 1), narrow(low, 1, height - 1, height)]
-        parts.extend([narrow(whole, 0, 0, first)] if first > 0 else [])
-    for part in parts:
-        # Cores halve the rows, unless half of the planes will do. Rows of outputs share no word.
-        count, rows = part[0].stop - part[0].start, part[-2].stop - part[-2].start
-        outermost = 0 if count > 1 else 1
-        axis = outermost if count % 256 == 0 or count > 512 or rows <= 2 else len(part) - 2
-        mine = my_half(part, axis, (part[axis].start + part[axis].stop) // 2)
-        for piece in spread([mine], src, dst):  # A stack's windows are pairs of sources.
-            tiles.extend(cut_to_fit(piece, src, 2 if part[1].stop > height else chunk_size))
+        whole.append(Span(0, length - 1, first_edge=True, last_edge=True))
+    # Two cores halve faces or rows, and keep all planes for the partitions, unless planes abound.
+    axis = 1 if src.shape[1] >= src.shape[-2] else 2
+    if src.shape[0] > 16 * (src.shape[axis] - 2):
+        axis = 0
+    halves = cut([whole], axis, min(core_count(), whole[axis].steps))
+    # Small tiles start and finish sooner, but large ones are fewer. The root is the balance.
+    work = product(src.shape) // (PARTITIONS * core_count()) + TILE_OVERHEAD
+    room = min(int((work * TILE_OVERHEAD) ** 0.5), TILE_SOURCES)
+    for part in spread(halves[core_index() % len(halves)], src, dst, MOST_DMAS):
+        tiles.extend(cut_into_windows(part, room, chunk_size))
     return tiles
 
 
-def cut_to_fit(part: list[Span], src: Tensor, chunk_size: int | None) -> list[list[Span]]:
+def cut_into_windows(part: list[Span], room: int, chunk_size: int | None) -> list[list[Span]]:
     tiles, last = [part], len(part) - 1
-    # A small input still takes about six tiles, so that its transfers and arithmetic overlap.
-    room = min(max(product(src.shape) // (6 * PARTITIONS * core_count()), 256 * last), TILE_SOURCES)
-    for axis in range(last, 0, -1):
-        size = LONGEST_ROW if axis == last else max(room // (last - 1), 2)  # A volume takes half.
+    for axis in range(last, 0, -1):  # Each leaves room for two sources of the axes before it.
+        size = TILE_SOURCES // 4 if axis == last else max(room // axis, 2)
         if axis == 1 and chunk_size != None:
             size = min(size, chunk_size)
-        tiles = cut_into_windows(tiles, axis, size)
-        room = room // (tiles[0][axis].stop - tiles[0][axis].start)
+        tiles = cut(tiles, axis, window_count(part[axis].steps + 1, size))
+        room = room // (tiles[0][axis].steps + 1)
     columns = tiles[0][last]
-    if last == 3 and not (columns.first_edge and columns.last_edge):
+    if not (columns.first_edge and columns.last_edge):
         room = 1  # Parts of rows from several volumes would need a DMA of five dimensions.
-    return cut_into_windows(tiles, 0, max(room, 1))
+    return cut(tiles, 0, ceil_div(part[0].steps, max(room, 1)))

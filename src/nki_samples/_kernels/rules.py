@@ -21,7 +21,3 @@ def size_problem(name: str, shape: tuple[int, ...], itemsize: int) -> str:
     if room == 0 and 0 not in shape:
         return f"{name} must be smaller than 4 GiB, got shape {shape} of {itemsize}-byte elements"
     return ""
-
-
-def empty_axis_problem(name: str, shape: tuple[int, ...]) -> str:
-    return f"{name} must have no empty axis, got shape {shape}" if 0 in shape else ""

@@ -1,81 +1,106 @@
-"""How the named kernels fill the cores and the partitions. A part is a `Span` of every axis."""
+"""How the named kernels share their work among the partitions.
+
+Work is counted in *steps*: planes along the first axis, and pools or gaps between sources along the
+others. A *part* of the work is a `Span` of each axis, and a tile is a part that fits on chip.
+"""
 
 from dataclasses import dataclass
 
-from nki_samples._kernels.chip import PARTITIONS, core_count, core_index, itemsize, most_partitions
+from nki_samples._kernels.chip import PARTITIONS, itemsize, most_partitions
 from nki_samples._kernels.rules import ceil_div, product
 from nki_samples._runtime.nki import Tensor, nl
 
 SHORTEST_RUN = 128  # DMA is slow in runs of fewer elements.
+DMA_ELEMENTS = 800  # One more DMA takes as long as this many more elements in each partition.
 
 
 @dataclass
 class Span(nl.NKIObject):
     start: int
-    stop: int
-    partitions: int = 1  # Each further partition has as many elements of the axis, `pitch` later.
+    steps: int
+    copies: int = 1  # Further partitions hold spans like it, each `pitch` steps after the last.
     pitch: int = 0
-    overlap: int = 0  # how many elements it shares with the next span
-    first_edge: bool = False  # whether it also has the special output at that end of the axis
+    first_edge: bool = False  # whether the lone output at that end of the axis comes with it
     last_edge: bool = False
 
 
-def narrow(spans: list[Span], axis: int, start: int, stop: int) -> list[Span]:
-    old = spans[axis]
-    first, last = old.first_edge and start == old.start, old.last_edge and stop == old.stop
-    new = Span(start, stop, old.partitions, old.pitch, old.overlap, first, last)
-    return spans[:axis] + [new] + spans[axis + 1 :]
+def cut(parts: list[list[Span]], axis: int, trips: int) -> list[list[Span]]:
+    """Cut a span that the parts have in common into near-equal ones. The outer get its edges."""
+    whole, smaller = parts[0][axis], []
+    for trip in range(trips):
+        each = ceil_div(whole.steps, trips)
+        steps = min(each, whole.steps - trip * each)
+        first, last = whole.first_edge and trip == 0, whole.last_edge and trip == trips - 1
+        span = Span(whole.start + trip * each, steps, whole.copies, whole.pitch, first, last)
+        for part in parts:
+            smaller.append(part[:axis] + [span] + part[axis + 1 :])
+    return smaller
 
 
-def my_half(spans: list[Span], axis: int, seam: int) -> list[Span]:
-    whole = spans[axis]
-    if core_count() == 1 or not whole.start < seam < whole.stop - whole.overlap:
-        return spans  # With no seam both cores take all, since each has to store something.
-    if core_index() == 0:
-        return narrow(spans, axis, whole.start, seam + whole.overlap)
-    return narrow(spans, axis, seam, whole.stop)
-
-
-def spread(pending: list[list[Span]], small: Tensor, large: Tensor) -> list[list[Span]]:
-    """Lay each part of `small` across the partitions, along the axis that fills the most."""
-    parts = []
+def spread(whole: list[Span], small: Tensor, large: Tensor, most_dmas: int) -> list[list[Span]]:
+    """Lay work across the partitions. They all do the same, so edges and remainders go apart."""
+    pending, parts = [whole], []
     while len(pending) > 0:
         part = pending.pop()
-        across, best = 0, across_partitions(part[0], 0, small, large)
-        for axis in range(1, len(part)):
-            span = across_partitions(part[axis], axis, small, large)
-            if span.partitions > best.partitions + best.partitions // 8:  # Longer runs win a tie.
-                across, best = axis, span
-        parts.append(part[:across] + [best] + part[across + 1 :])
-        # All partitions run the same instructions, so edges and any remainder become new parts.
-        whole, end = part[across], best.start + best.partitions * best.pitch
-        if whole.first_edge:
-            pending.append(narrow(part, across, whole.start, whole.start + 1))
-        if whole.last_edge or end + whole.overlap < whole.stop:
-            pending.append(narrow(part, across, end, whole.stop))
+        copies, laid = choose_copies(part, small, large, most_dmas), list(part)
+        for axis in range(len(part) - 1, -1, -1):
+            before, span, after = part[:axis], part[axis], part[axis + 1 :]
+            if copies[axis] > 1:
+                pitch, left = divmod(span.steps, copies[axis])
+                laid[axis] = Span(span.start, pitch, copies[axis], pitch)
+                if span.first_edge:
+                    pending.append(before + [Span(span.start, 0, first_edge=True)] + after)
+                if span.last_edge or left > 0:
+                    rest = Span(span.start + span.steps - left, left, last_edge=span.last_edge)
+                    pending.append(before + [rest] + after)
+                part = before + [Span(span.start, span.steps - left)] + after
+        parts.append(laid)
     return parts
 
 
-def across_partitions(span: Span, axis: int, small: Tensor, large: Tensor) -> Span:
-    steps = span.stop - span.start - span.overlap
-    stride = product(large.shape[axis:]) // small.shape[axis]
-    pitch = max(steps // PARTITIONS, min(ceil_div(SHORTEST_RUN, stride), max(steps, 1)))
-    partitions = min(steps // pitch, most_partitions(pitch * stride, itemsize(large.dtype)))
-    return Span(span.start, span.start + pitch + span.overlap, partitions, pitch, span.overlap)
+def choose_copies(part: list[Span], small: Tensor, large: Tensor, most_dmas: int) -> list[int]:
+    """For each axis. The planes and one other axis share the partitions, in the quickest way."""
+    work = product(large.shape) // product(small.shape)
+    for span in part:
+        work *= span.steps + int(span.first_edge or span.last_edge)
+    best, least = [1] * len(part), 2**31 - 1
+    for axis in range(1, len(part)):
+        allowed = most_dmas if axis < len(part) - 1 else 1  # An edge of columns is slow to store.
+        for power in range(8):  # 128 planes by 1 piece of the axis, 64 by 2, and so on
+            planes = min(PARTITIONS >> power, most_copies(part, 0, small, large))
+            pieces = min(1 << power, most_copies(part, axis, small, large))
+            time = work // (planes * pieces) + min(planes, pieces) * DMA_ELEMENTS
+            if pieces > 1:  # Runs are then shorter, and further parts follow.
+                time += time // 8 + DMA_ELEMENTS
+            if time < least and min(planes, pieces) <= allowed:  # `hbm_views` gives so many DMAs.
+                best, least = [planes] + [1] * (len(part) - 1), time
+                best[axis] = pieces
+    return best
 
 
-def hbm_view(tensor: Tensor, tile: list[Span], first: int = 0, last: int = PARTITIONS) -> Tensor:
-    """The elements of `tensor` that these partitions of a tile have, for one DMA."""
-    offset, partitions, pitch = 0, 1, 1
+def most_copies(part: list[Span], axis: int, small: Tensor, large: Tensor) -> int:
+    steps, stride = part[axis].steps, product(large.shape[axis:]) // small.shape[axis]
+    reachable = most_partitions(max(steps // PARTITIONS, 1) * stride, itemsize(large.dtype))
+    return max(min(steps // ceil_div(SHORTEST_RUN, stride), reachable), 1)
+
+
+def hbm_views(tensor: Tensor, tile: list[Span], overlap: int = 0) -> list[Tensor]:
+    """A view for each DMA of a tile. One axis goes `across` its partitions; another repeats it."""
+    offset, across, again = 0, [1, 1], [1, 1]
     pattern = [[1, 1]]  # [stride, count] pairs, the outermost first
     for axis in range(len(tile) - 1, -1, -1):
         span, stride = tile[axis], product(tensor.shape[axis + 1 :])
+        count = span.steps + overlap if axis > 0 else span.steps
         offset += span.start * stride
-        if span.partitions > 1:
-            partitions, pitch = span.partitions, span.pitch * stride
+        if span.copies > across[1]:
+            across, again = [span.pitch * stride, span.copies], across
+        elif span.copies > 1:
+            again = [span.pitch * stride, span.copies]
         if product(pattern[0]) == stride:  # The axes join into one longer run.
-            pattern[0] = [pattern[0][0], pattern[0][1] * (span.stop - span.start)]
-        elif span.stop - span.start > 1:
-            pattern = [[stride, span.stop - span.start]] + pattern
-    pattern = [[pitch, min(partitions, last) - first]] + pattern
-    return tensor.ap(pattern=pattern, offset=offset + first * pitch)
+            pattern[0] = [pattern[0][0], pattern[0][1] * count]
+        elif count > 1:
+            pattern = [[stride, count]] + pattern
+    views = []
+    for dma in range(again[1]):
+        views.append(tensor.ap(pattern=[across] + pattern, offset=offset + dma * again[0]))
+    return views
