@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -61,19 +62,26 @@ class Outline(Axis):
         listed = weights[:1] if self.band.is_flat else weights[weights != 0]
         return Stencil(tuple(series.tolist()), tuple(listed.tolist()) if self.weighed else ())
 
-    def runs(self, outputs: range, period: int) -> tuple[Integers, Integers]:
-        """Each one's first output, and its length: until the next break in its phase."""
-        breaks = self.breaks(outputs, period, self.advance(outputs, period))
-        heads = np.r_[outputs[:period], breaks]
-        heads = heads[np.argsort((heads % period).astype(np.uint16), kind="stable")]
+    def heads(self, outputs: range, period: int) -> Integers:
+        """The outputs at which a phase of the period starts anew."""
+        return np.r_[outputs[:period], self.breaks(outputs, period, self.advance(outputs, period))]
+
+    def count_runs(self, heads: Integers) -> int:
+        """A head without taps only ends the run before it."""
+        return int(np.count_nonzero(self.pattern[1, heads]))
+
+    def runs(self, heads: Integers, period: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Each one's first output, and its length: until the next head in its phase."""
+        heads = heads[np.argsort(heads % period, kind="stable")]
         goes_on = np.diff(heads % period, append=-1) == 0
-        stops = np.where(goes_on, np.roll(heads, -1), outputs.stop)
+        lengths = -((heads - np.where(goes_on, np.roll(heads, -1), stop)) // period)
         has_taps = self.pattern[1, heads] > 0
-        return heads[has_taps], -((heads - stops) // period)[has_taps]
+        return zip(heads[has_taps].tolist(), lengths[has_taps].tolist(), strict=True)
 
     @cached_property
     def fewest_runs(self) -> int:
-        return min(len(self.runs(range(self.output_length), period)[0]) for period in self.periods)
+        every = range(self.output_length)
+        return min(self.count_runs(self.heads(every, period)) for period in self.periods)
 
     def table(self) -> NDArray[np.float32]:
         """For each output, the weights of `widest` sources."""
@@ -91,9 +99,10 @@ def outline_of(band: Band, weighed: bool) -> Outline | None:
     size = BATCH if band.is_regular else max(1, BATCH // band.widest)
     for outputs in batches(range(band.output_length), size):
         starts, stops = band.windows(outputs)
-        pattern[:2, outputs] = starts.clip(0, band.source_length - 1), stops - starts
+        own = pattern[:, outputs[0] : outputs[-1] + 1]
+        own[0], own[1] = starts.clip(0, band.source_length - 1), stops - starts
         if band.is_regular:  # Its taps need not be listed, and may be very many.
-            pattern[2, outputs] = band.weights(outputs, starts).view(np.int32) if weighed else 0
+            own[2] = band.weights(outputs, starts).view(np.int32) if weighed else 0
             continue
         _, weights = band.taps(range(outputs[0], outputs[-1] + 1))
         rows = weights if weighed else weights != 0
@@ -101,7 +110,8 @@ def outline_of(band: Band, weighed: bool) -> Outline | None:
             row, same = np.trim_zeros(rows[0], "b"), (rows == rows[0]).all(axis=1)
             if known.setdefault(row.tobytes(), len(known)) == _MOST_STENCILS:
                 return None
-            pattern[1:, outputs[same]] = [[len(row)], [known[row.tobytes()]]]
+            pattern[1, outputs[same]] = len(row)
+            pattern[2, outputs[same]] = known[row.tobytes()]
             rows, outputs = rows[~same], outputs[~same]
     return Outline(band.source_length, band.output_length, pattern, band, weighed)
 

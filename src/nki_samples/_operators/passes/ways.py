@@ -108,18 +108,18 @@ def ways(outline: Outline, outputs: range, forms: Sequence[Form]) -> Iterator[Wa
     """In each period that gives clearly fewer runs than shorter ones, and each of `forms`."""
     most: float = _MOST_RUNS
     for period in outline.periods:
-        heads, lengths = outline.runs(outputs, period)
-        if len(heads) <= most:
-            most, advance = 0.8 * len(heads), outline.advance(outputs, period)
-            runs, repeats = _listed(outline, heads.tolist(), lengths.tolist())
+        heads = outline.heads(outputs, period)
+        if (count := outline.count_runs(heads)) <= most:
+            most, advance = 0.8 * count, outline.advance(outputs, period)
+            runs, repeats = _listed(outline, outline.runs(heads, period, outputs.stop))
             alike = _alike(runs + repeats)
             for form in forms:
                 yield Way(form, outline.band, len(outputs), period, advance, runs, repeats, alike)
 
 
-def _listed(outline: Outline, heads: list[int], lengths: list[int]) -> tuple[list[Run], list[Run]]:
+def _listed(outline: Outline, heads: Iterator[tuple[int, int]]) -> tuple[list[Run], list[Run]]:
     runs, repeats = list[Run](), list[Run]()
-    for head, length in sorted(zip(heads, lengths, strict=True)):
+    for head, length in sorted(heads):
         run = Run(head, length, int(outline.pattern[0, head]), outline.stencil(head))
         last = repeats[-1] if repeats else run
         if length > 1:
