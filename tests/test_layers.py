@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 
 import pytest
@@ -91,3 +92,10 @@ def test_references_import_numpy_alone():
     trees = [tree for module, tree in TREES.items() if part(module) == "_reference"]
     packages = {part(name) for tree in trees for name in names_imported(ast.walk(tree))}
     assert not packages & {"torch", "jax"}
+
+
+def test_a_name_means_one_class():
+    classes = Counter(
+        node.name for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in classes.items() if count > 1] == []

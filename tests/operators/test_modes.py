@@ -15,7 +15,7 @@ RESIZERS = [
     modes.cubic,
     modes.linear_antialiased,
     modes.cubic_antialiased,
-    modes.adaptive,
+    modes.Adaptive,
 ]
 
 

@@ -78,7 +78,7 @@ def aligned(length, size):
 
 
 def sliding(length, kernel, include_pad=True):
-    return modes.pool(length, length, kernel, 1, kernel // 2, include_pad)
+    return modes.AveragePool(length, length, kernel, 1, kernel // 2, include_pad)
 
 
 # Bands and planes.
@@ -94,21 +94,21 @@ CASES = {
     "a wide line": ((modes.linear(3, 5), modes.identity(50_001)), 1),
     "many taps": ((modes.cubic_antialiased(200, 23), modes.linear_antialiased(300, 31)), 9),
     "outputs without taps": (
-        (modes.nearest(90, 31).transposed, modes.pool(200, 40, 2, 5).transposed),
+        (modes.nearest(90, 31).transposed, modes.AveragePool(200, 40, 2, 5).transposed),
         5,
     ),
-    "uneven windows": ((modes.adaptive(97, 6), modes.adaptive(50, 7)), 130),
-    "a long sum": ((modes.adaptive(100_003, 1),), 2),
+    "uneven windows": ((modes.Adaptive(97, 6), modes.Adaptive(50, 7)), 130),
+    "a long sum": ((modes.Adaptive(100_003, 1),), 2),
     "a long weighted sum": ((aligned(2, 20_000).transposed,), 2),
-    "the rows first": ((modes.adaptive(400, 2), modes.adaptive(700, 3)), 1),
+    "the rows first": ((modes.Adaptive(400, 2), modes.Adaptive(700, 3)), 1),
     "a large enlargement": ((modes.linear(100, 25_600),), 1),
     "an irregular signal": ((modes.linear(6007, 9719),), 1),
     "an irregular choice": ((modes.nearest(18_449, 6666),), 1),
     "a sliding sum": ((sliding(3000, 301),), 2),
     "its gradient, padding not counted": ((sliding(3000, 301, False).transposed,), 2),
-    "a strided one": ((modes.pool(999, 331, 256, 3, 125).transposed, modes.identity(3)), 2),
+    "a strided one": ((modes.AveragePool(999, 331, 256, 3, 125).transposed, modes.identity(3)), 2),
     "an unchanged axis": ((modes.linear(9, 20), modes.identity(12), aligned(30, 50)), 4),
-    "volumes": ((modes.linear(12, 24), aligned(20, 31), modes.adaptive(30, 17)), 7),
+    "volumes": ((modes.linear(12, 24), aligned(20, 31), modes.Adaptive(30, 17)), 7),
 }
 
 
@@ -137,8 +137,8 @@ def bands(draw, longest):
     pooled = (length - 1) // stride + 1
     choices = [
         *(mode(length, size) for mode in (modes.nearest, modes.linear, aligned, modes.cubic)),
-        *(mode(length, size) for mode in (modes.cubic_antialiased, modes.adaptive)),
-        modes.pool(length, pooled, kernel, stride, kernel // 2, draw(st.booleans())),
+        *(mode(length, size) for mode in (modes.cubic_antialiased, modes.Adaptive)),
+        modes.AveragePool(length, pooled, kernel, stride, kernel // 2, draw(st.booleans())),
     ]
     band = draw(st.sampled_from(choices))
     return band.transposed if draw(st.booleans()) else band
@@ -175,7 +175,7 @@ def test_large_plans_fit_sbuf_and_are_short(target, bands, planes, dtype):
 
 
 @pytest.mark.parametrize(
-    "band", [sliding(160_000, 801), sliding(160_000, 801).transposed, modes.adaptive(10**9, 1)]
+    "band", [sliding(160_000, 801), sliding(160_000, 801).transposed, modes.Adaptive(10**9, 1)]
 )
 def test_planning_never_lists_every_tap(band):
     tracemalloc.start()
@@ -191,9 +191,9 @@ def test_planning_never_lists_every_tap(band):
 @pytest.mark.parametrize(
     ("planes", "bands"),
     [
-        (1, (modes.adaptive(1_000_003, 1),)),
-        (3, (modes.adaptive(1080, 7), modes.adaptive(1920, 7))),
-        (1, (modes.adaptive(97, 5), modes.adaptive(131, 5), modes.adaptive(113, 5))),
+        (1, (modes.Adaptive(1_000_003, 1),)),
+        (3, (modes.Adaptive(1080, 7), modes.Adaptive(1920, 7))),
+        (1, (modes.Adaptive(97, 5), modes.Adaptive(131, 5), modes.Adaptive(113, 5))),
         (1, (modes.linear(400, 102_400),)),
     ],
 )

@@ -40,7 +40,7 @@ def test_axes_taken_as_one_have_the_kronecker_product_as_their_band():
     ("planes", "bands"),
     [
         (4096, (modes.linear(20_000, 40_000),)),
-        (4096, (modes.pool(20_000, 19_901, 100, 1),)),
+        (4096, (modes.AveragePool(20_000, 19_901, 100, 1),)),
         (4, (modes.cubic(20_000, 40_000), modes.cubic(300, 500))),
         (64, (modes.cubic_antialiased(3000, 224), modes.cubic_antialiased(4000, 224))),
     ],
@@ -80,7 +80,7 @@ def test_the_cores_may_meet_where_the_sources_step_back(target, monkeypatch):
 
 
 def test_a_window_too_large_for_float16_weights_is_still_multiplied():
-    bands = modes.adaptive(65, 1), modes.adaptive(65, 1), modes.identity(256)
+    bands = modes.Adaptive(65, 1), modes.Adaptive(65, 1), modes.identity(256)
     x = (random_array((1, 65, 65, 256), "float32") + 1).astype("bfloat16")
     expected = x.astype(np.float64).mean(axis=(1, 2), keepdims=True)
     assert_close(by_products(x, bands), expected)
@@ -88,7 +88,7 @@ def test_a_window_too_large_for_float16_weights_is_still_multiplied():
 
 @pytest.mark.emulator
 def test_tiles_of_windows_that_barely_overlap_read_few_rows_twice():
-    bands = modes.adaptive(97, 6), modes.adaptive(97, 6), modes.identity(2048)
+    bands = modes.Adaptive(97, 6), modes.Adaptive(97, 6), modes.identity(2048)
     report = profile(by_products, values=False)(np.empty((1, 97, 97, 2048), "bfloat16"), bands)
     assert report.hbm_bytes < 1.15 * 2 * sum(lengths(bands))
 

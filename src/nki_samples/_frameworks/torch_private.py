@@ -14,7 +14,7 @@ import torch
 
 
 @dataclass
-class Group:
+class PrivateNames:
     loss: str
     remedy: str
     paths: dict[str, str]  # by our name for each
@@ -36,7 +36,7 @@ class Group:
             return None
 
 
-SHORTCUT = Group(
+SHORTCUT = PrivateNames(
     "nki_samples cannot skip PyTorch's dispatcher",
     "each call takes longer on the host",
     {
@@ -47,7 +47,7 @@ SHORTCUT = Group(
     },
 )
 
-XLA = Group(
+XLA = PrivateNames(
     "nki_samples cannot take torch-xla's tensors",
     "install torch 2.9",
     {
@@ -58,7 +58,7 @@ XLA = Group(
     },
 )
 
-EAGER = Group(
+EAGER = PrivateNames(
     "use_kernels() can take neither eager nor compiled calls",
     "call nki_samples.functional instead, or install an earlier torch",
     {
@@ -75,7 +75,7 @@ EAGER = Group(
     },
 )
 
-COMPILERS = Group(
+COMPILERS = PrivateNames(
     "use_kernels() cannot take compiled or exported calls",
     "it still takes eager ones",
     {

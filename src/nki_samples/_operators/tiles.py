@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 from nki_samples._kernels.chip import PARTITIONS
 from nki_samples._kernels.regions import ANY_CORE, OUTPUTS, SOURCES
 from nki_samples._operators.axis import MOST_REGIONS, Axis, Blocks, Integers, Unchanged
+from nki_samples._operators.shapes import Shape
 from nki_samples._operators.tile_cuts import Cutter
-from nki_samples._operators.tile_shapes import Box, Region, Shape, Shaper, Work, Worker, total_ns
+from nki_samples._operators.tile_shapes import Box, Region, Shaper, Work, Worker, total_ns
 
-__all__ = ["Shape", "Tiling", "Work", "tile"]
+__all__ = ["Tiling", "Work", "tile"]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned
 from nki_samples._operators.passes.band import Band, Segments, Transposed
 from nki_samples._operators.passes.outline import Outline, exact_outline, outline_of
 from nki_samples._operators.passes.ways import ByTap, ByWindow, Form
-from nki_samples._operators.tiles import Shape
+from nki_samples._operators.shapes import Shape
 
 _ANY_PIECE = costs.MAX_TILE, costs.MAX_TILE, 3
 # A window that spans less is never worth another launch.

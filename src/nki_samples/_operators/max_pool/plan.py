@@ -17,10 +17,10 @@ from nki_samples._operators.max_pool.arithmetic import MaxGradient, MaxIndices, 
 from nki_samples._operators.max_pool.bands import PoolBand, Strided, pool_band
 from nki_samples._operators.max_pool.pooling import Pooling
 from nki_samples._operators.passes.arithmetic import Arithmetic
-from nki_samples._operators.passes.band import Band
 from nki_samples._operators.passes.outline import outline_of
-from nki_samples._operators.passes.splits import launches
-from nki_samples._operators.tiles import Shape, Work, tile
+from nki_samples._operators.passes.splits import plan_launches
+from nki_samples._operators.shapes import Shape
+from nki_samples._operators.tiles import Work, tile
 from nki_samples._runtime.backend import core_count
 
 # An axis goes before a later one if it shrinks this much more.
@@ -51,30 +51,31 @@ class PoolPlanner:
     def _forward(self, arithmetic: Arithmetic) -> list[KernelCall]:
         bands = [(axis, self.bands[axis]) for axis in self.order]
         dtypes = (self.dtype,), (self.dtype, *arithmetic.carried)
-        return launches(arithmetic, arithmetic.chain(bands, self.shape, *dtypes))
+        return plan_launches(arithmetic, arithmetic.chain(bands, self.shape, *dtypes))
 
     def gradient(self) -> list[KernelCall]:
         """First that of the offsets. There are none if those would be inexact."""
         # The axis that goes back first must count the most, so an index's own pitches may not do.
         wider = any(self.bands[axis].span > self.shape[axis] for axis in self.order if axis > 1)
         reweighs = wider or self.order != sorted(self.order, reverse=True)
-        arithmetic, weights, cover, divided = MaxGradient(), list(self.pitches), 1, 1
-        bands: list[tuple[int, Band]] = []
+        arithmetic, weights, cover = MaxGradient(), list(self.pitches), 1
+        bands, divided = [], []
         for axis in self.order:
             weights[axis] = cover if reweighs else self.pitches[axis]
             band = self.bands[axis]
             band = replace(band, step=band.dilation * weights[axis], cover=cover)
-            # The kernels divide only by what a tap holds, unless the band is in factors or last.
-            whole = band.dilation > 1 or arithmetic.doubled(band) or not bands
-            divided = max(divided, band.offsets if whole else cover)
-            divided = max(divided, band.span * self.pitches[axis] if reweighs else 1)
+            # The kernel divides a tap's offsets; but a whole window's in factors or the last pass.
+            is_whole = band.dilation > 1 or arithmetic.doubled(band) or axis == self.order[0]
+            divided.append(band.offsets if is_whole else cover)
+            if reweighs:  # Then indices are divided too.
+                divided.append(band.span * self.pitches[axis])
             bands.append((axis, band.transposed))
             cover = band.offsets
-        if cover > EXACT_INTEGERS or divided > LONGEST_OFFSET:
+        if cover > EXACT_INTEGERS or max(divided) > LONGEST_OFFSET:
             return []
         dtypes = (self.dtype, "float32"), (self.dtype,)
-        routes = launches(arithmetic, arithmetic.chain(reversed(bands), self.sizes, *dtypes))
-        return [self._offsets(tuple(weights)), *routes]
+        passes = arithmetic.chain(reversed(bands), self.sizes, *dtypes)
+        return [self._offsets(tuple(weights)), *plan_launches(arithmetic, passes)]
 
     def _offsets(self, weights: Shape) -> KernelCall:
         origins: list[Any] = [0, 0, 0]

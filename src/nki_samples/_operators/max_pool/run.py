@@ -9,7 +9,7 @@ from nki_samples._operators.indexing.run import scatter
 from nki_samples._operators.launches import KernelCall, launch_all
 from nki_samples._operators.max_pool.plan import PoolPlanner
 from nki_samples._operators.max_pool.pooling import Pooling, flat_rows
-from nki_samples._operators.tiles import Shape
+from nki_samples._operators.shapes import Shape
 
 
 def pool(x: Any, pooling: Pooling, assume_finite: bool) -> Any:

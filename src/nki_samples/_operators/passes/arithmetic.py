@@ -8,7 +8,8 @@ from nki_samples._operators.launches import KernelCall, Timed
 from nki_samples._operators.passes.band import Band, Segments
 from nki_samples._operators.passes.outline import Outline
 from nki_samples._operators.passes.ways import Form
-from nki_samples._operators.tiles import Shape, Tiling
+from nki_samples._operators.shapes import Shape
+from nki_samples._operators.tiles import Tiling
 
 Dtypes = tuple[str, ...]  # of the data, and of any arrays that go with it
 

@@ -10,8 +10,8 @@ from nki_samples._operators import costs
 from nki_samples._operators.launches import IMPOSSIBLE, KernelCall, Timed
 from nki_samples._operators.passes.arithmetic import Arithmetic, Pass
 from nki_samples._operators.passes.band import Segments
-from nki_samples._operators.passes.launch import PassPlanner
 from nki_samples._operators.passes.outline import Outline, masked_outline
+from nki_samples._operators.passes.planner import PassPlanner
 from nki_samples._runtime.backend import core_count
 
 # Where windows overlap more, making each output from all its taps is out of the question.
@@ -24,7 +24,7 @@ _MASKED_SLOWDOWN, _FEW_RUNS = 5, 16
 _Passes = tuple[Pass, ...]
 
 
-def launches(
+def plan_launches(
     arithmetic: Arithmetic, passes: Sequence[Pass], rival: Timed = IMPOSSIBLE
 ) -> list[KernelCall]:
     """Those that make `passes`, or those of `rival` if that is quicker."""

@@ -60,23 +60,6 @@ def cubic_antialiased(
     return LowPass(length, size, _step(length, size, scale, align_corners), _keys, 2)
 
 
-def pool(
-    length: int,
-    size: int,
-    kernel: int,
-    stride: int,
-    padding: int = 0,
-    count_include_pad: bool = True,
-    divisor: int | None = None,
-) -> Band:
-    return AveragePool(length, size, kernel, stride, padding, count_include_pad, divisor)
-
-
-def adaptive(length: int, size: int) -> Band:
-    """Adaptive pooling, which is also interpolation's `area` mode."""
-    return Adaptive(length, size)
-
-
 @dataclass(frozen=True)
 class Identity(Band):
     """Known for what it is, without a walk along the axis."""
@@ -209,6 +192,8 @@ class AveragePool(Band):
 
 @dataclass(frozen=True)
 class Adaptive(Band):
+    """Adaptive pooling, which is also interpolation's `area` mode."""
+
     is_flat = True
 
     def windows(self, outputs: Integers) -> tuple[Integers, Integers]:

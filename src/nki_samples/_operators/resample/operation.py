@@ -63,12 +63,12 @@ class Operation(NamedTuple):
     def _band(self, axis: int) -> Band:
         length, size = self.lengths[axis], self.sizes[axis]
         if self.mode == "area":
-            return modes.adaptive(length, size)
+            return modes.Adaptive(length, size)
         if self.mode == "pool":
             window = self.kernel_size[axis], self.stride[axis], self.padding[axis]
             # The last axis alone divides by the override.
             divisor = self.divisor if self.divisor is None or axis == len(self.sizes) - 1 else 1
-            return modes.pool(length, size, *window, self.count_include_pad, divisor)
+            return modes.AveragePool(length, size, *window, self.count_include_pad, divisor)
         scale = (self.scales[axis] or None) if self.scales else None
         if self.mode in _NEAREST:
             small = len(self.sizes) == 2 and sum(self.sizes) <= _SMALL_IMAGE

@@ -15,7 +15,7 @@ from nki_samples._operators.launches import KernelCall, Timed
 from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned
 from nki_samples._operators.passes.band import Band, Segments, Transposed, lengths
 from nki_samples._operators.passes.outline import Outline, exact_outline, outline_of
-from nki_samples._operators.passes.splits import launches
+from nki_samples._operators.passes.splits import plan_launches
 from nki_samples._operators.passes.ways import ByTap, ByWindow, Form
 from nki_samples._operators.resample import modes
 from nki_samples._operators.resample.factors import Totals, around_sliding_sum
@@ -37,7 +37,7 @@ def plan(planes: int, bands: Sequence[Band], dtype: str, rival: Timed) -> list[K
     # If the passes take several launches, this order leaves the least between those.
     changed.sort(key=lambda each: (each[1].output_length / each[1].source_length, -each[0]))
     shape, sums = tuple(band.source_length for band in joined), Resampling()
-    return launches(sums, sums.chain(changed, shape, (dtype,), (dtype,)), rival)
+    return plan_launches(sums, sums.chain(changed, shape, (dtype,), (dtype,)), rival)
 
 
 def _summed(outer: Band, inner: Band) -> Band | None:

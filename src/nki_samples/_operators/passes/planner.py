@@ -18,7 +18,8 @@ from nki_samples._operators.passes.arithmetic import Arithmetic, Pass, Planned
 from nki_samples._operators.passes.band import Band
 from nki_samples._operators.passes.outline import Outline, Stencil, outline_of
 from nki_samples._operators.passes.ways import Way, ways
-from nki_samples._operators.tiles import Shape, Tiling, Work, tile
+from nki_samples._operators.shapes import Shape
+from nki_samples._operators.tiles import Tiling, Work, tile
 from nki_samples._runtime.backend import chip, core_count
 
 # The most weights that one pass has in a partition.
@@ -31,7 +32,7 @@ _OWN_CONSTANTS = 16
 _Blocks = tuple[range, ...]  # the first block's outputs along each axis
 
 
-class _Step(NamedTuple):
+class _TileStep(NamedTuple):
     """A pass, or one of its steps, on one tile."""
 
     axis: int
@@ -76,7 +77,9 @@ class PassPlanner:
     def _work(self, blocks: _Blocks, sources: Shape, outputs: Shape) -> Work:
         return self._best(blocks, sources, outputs)[0]
 
-    def _best(self, blocks: _Blocks, sources: Shape, outputs: Shape) -> tuple[Work, list[_Step]]:
+    def _best(
+        self, blocks: _Blocks, sources: Shape, outputs: Shape
+    ) -> tuple[Work, list[_TileStep]]:
         options = []
         for order in permutations(self.along) if self.arithmetic.commutes else [tuple(self.along)]:
             steps = list(self._in_order(order, blocks, sources, outputs))
@@ -85,7 +88,7 @@ class PassPlanner:
 
     def _in_order(
         self, order: Sequence[int], blocks: _Blocks, sources: Shape, outputs: Shape
-    ) -> Iterator[_Step]:
+    ) -> Iterator[_TileStep]:
         extents, itemsize = list(sources), self.loaded[0]
         for axis in order:
             bands, outline = self.steps[axis], self.outlines[axis]
@@ -100,9 +103,9 @@ class PassPlanner:
                 space = math.prod(extents[:axis]), extents[axis], math.prod(extents[axis + 1 :])
                 cycles, way = self._quickest(axis, band, block, space, itemsize)
                 itemsize = 4 if self.arithmetic.adds(band) else itemsize
-                yield _Step(axis, band, way, cycles, read, math.prod(extents), itemsize)
+                yield _TileStep(axis, band, way, cycles, read, math.prod(extents), itemsize)
 
-    def _weighed(self, steps: list[_Step], blocks: _Blocks, outputs: Shape) -> Work:
+    def _weighed(self, steps: list[_TileStep], blocks: _Blocks, outputs: Shape) -> Work:
         """The time of a tile, and whether it fits."""
         ns = sum(step.cycles for step in steps) * costs.CYCLE_NS
         fits = max(max(step.sources, step.outputs) for step in steps) <= costs.MAX_TILE
