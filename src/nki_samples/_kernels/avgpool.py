@@ -1,7 +1,6 @@
 """Average pooling over square pools that do not overlap.
 
-As in AWS's pooling tutorial, one reduction over a strided view sums many pools. Here the input has
-any size, so it goes through SBUF in tiles, each a span of the pools along every axis.
+As in AWS's pooling tutorial, one reduction over a strided view sums many pools, here a tile's.
 
 A sum of finite values can overflow where their mean does not. So the sources are first divided by
 a power of two, which is exact, and the sums are multiplied by what then remains of 1 / area.
@@ -35,6 +34,8 @@ def tensor_avgpool_kernel(in_tensor: Tensor, pool_size: int) -> Tensor:
     src, dst = in_tensor.reshape((c, h, w)), out_tensor.reshape((c, h // pool_size, w // pool_size))
     for part in spread(my_half(dst, src, pool_size), dst, src, most_dmas=1):
         wanted = pools_in(part) * pool_size * pool_size // FEWEST_LOADS
+        if dst.shape[2] * itemsize(dtype) == 2:  # Lone 16-bit outputs are slow to store: take four.
+            wanted = max(wanted, 4 * min(pool_size * pool_size, MOST_SOURCES))
         room = min(max(wanted, FEWEST_BYTES // itemsize(dtype)), MOST_SOURCES)
         tiles = cut_into_tiles(part, room, pool_size)
         for number in range(len(tiles)):

@@ -15,8 +15,8 @@ from nki_samples._kernels.spans import Span, cut, hbm_views, spread
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 TILE_SOURCES = 2048  # at most, in a partition. Scalar fills half of PSUM as Vector reads the other.
-TILE_OVERHEAD = 200.0  # One more tile takes as long as this many more sources.
-MOST_DMAS = 8  # A tile takes several where its partitions differ both in plane and in window.
+DMA_SOURCES = 200.0  # One more DMA takes as long as this many more sources in each partition.
+MOST_DMAS = 4  # A tile takes several where its partitions differ both in plane and in window.
 
 
 @nki.jit
@@ -135,10 +135,11 @@ def choose_tiles(dst: Tensor, src: Tensor, chunk_size: int | None) -> list[list[
     if src.shape[0] > 16 * (src.shape[axis] - 2):
         axis = 0
     halves = cut([whole], axis, min(core_count(), whole[axis].steps))
-    # Small tiles start and finish sooner, but large ones are fewer. The root is the balance.
-    work = product(src.shape) // (PARTITIONS * core_count()) + TILE_OVERHEAD
-    room = min(int((work * TILE_OVERHEAD) ** 0.5), TILE_SOURCES)
+    work = product(src.shape) // (PARTITIONS * core_count()) + DMA_SOURCES
     for part in spread(halves[core_index() % len(halves)], src, dst, MOST_DMAS):
+        # Small tiles start and finish sooner, but large ones take fewer DMAs. The root balances.
+        dmas = min(part[0].copies, max(part[1].copies, part[2].copies))
+        room = min(int((work * DMA_SOURCES * dmas) ** 0.5), TILE_SOURCES)
         tiles.extend(cut_into_windows(part, room, chunk_size))
     return tiles
 
