@@ -248,3 +248,11 @@ def test_a_gradient_of_many_terms_is_rounded_once():
 @pytest.mark.slow
 def test_a_gradient_whose_windows_span_millions_of_indices():
     assert_matches_torch("max_pool3d", awkward((1, 1, 2, 2050, 2050)), (2, 4, 4))
+
+
+@pytest.mark.slow
+def test_a_gradient_reaches_a_tap_that_lies_millions_of_indices_into_its_window():
+    x = torch.zeros(1, 1, 3, 1920, 1920)
+    x[0, 0, 2, ::3, ::3] = 1
+    x.requires_grad_()
+    assert_same(torch.autograd.grad(functional.max_pool3d(x, 3).sum(), x)[0], x.detach())

@@ -76,11 +76,10 @@ def add_multiple(total: Tensor, term: Tensor, factor: int) -> None:
     )
 
 
-def quotient(offsets: Tensor, divisor: int, dtype: str, first: float = 0.0) -> Tensor:
-    """Of the offsets from `first` on. Rounded down, by a cast that rounds and saturates."""
+def quotient(offsets: Tensor, divisor: int, dtype: str) -> Tensor:
+    """Rounded down, by a cast that rounds to the nearest and saturates."""
     result, scale = sbuf_tile(offsets.shape, dtype), 1.0 / divisor
-    bias = (0.5 - first) * scale - 0.5
-    nisa.activation(dst=result, op=nl.copy, data=offsets, scale=scale, bias=bias)
+    nisa.activation(dst=result, op=nl.copy, data=offsets, scale=scale, bias=0.5 * scale - 0.5)
     return result
 
 
@@ -141,19 +140,19 @@ def route_taps(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor
     width, last, cover = piece.of.options
     taps, shape, goes_on = piece.run.span, outputs[0].shape, len(outputs) > 1
     total = outputs[0] if taps == 1 else psum_tile(shape)  # which doubles the speed of additions
-    rests = []
+    # In the last pass of all a tap holds one offset, so any rest but zero is a miss.
+    rests, rest_dtype = [], nl.float32 if goes_on else nl.int16
     for tap in range(taps):
-        is_last, own = tap == taps - 1, at_sources(piece, offsets, tap)
-        rests.append(outputs[1] if goes_on and is_last else sbuf_tile(shape, nl.float32))
+        is_last, own, held = tap == taps - 1, at_sources(piece, offsets, tap), width
+        rests.append(outputs[1] if goes_on and is_last else sbuf_tile(shape, rest_dtype))
         if piece.of.table != NO_TABLE:
             firsts = at_weights(piece, piece.of.weights, tap)
             nisa.tensor_tensor(dst=rests[tap], data1=own, data2=firsts, op=nl.subtract)
-            misses = quotient(rests[tap], width, nl.int16)
         else:
-            first = piece.run.weights[min(tap, len(piece.run.weights) - 1)] - 1
-            misses = quotient(own, cover if first == last else width, nl.int16, first)
-            if goes_on:
-                nisa.activation(dst=rests[tap], op=nl.copy, data=own, bias=-first)
+            first = int(piece.run.weights[min(tap, len(piece.run.weights) - 1)]) - 1
+            nisa.activation(dst=rests[tap], op=nl.copy, data=own, bias=float(-first))
+            held = cover if first == last else width
+        misses = quotient(rests[tap], held, nl.int16) if goes_on else rests[tap]
         chosen = total if tap == 0 else sbuf_tile(shape, nl.float32)
         select(chosen, at_sources(piece, grad, tap), misses, 0.0)
         if tap > 0:
