@@ -10,6 +10,7 @@ import importlib
 import inspect
 import math
 import pkgutil
+from functools import cache
 from types import FunctionType, ModuleType
 
 import pytest
@@ -76,6 +77,8 @@ def syntax_doubt(node):
             return "unpacking into anything but names"
         case ast.Subscript(ctx=ast.Store(), slice=ast.UnaryOp() | ast.Slice()):
             return "assignment to a negative index or a slice"
+        case ast.Attribute(ctx=ast.Store()) if not isinstance(node.value, ast.Name):
+            return "assignment to an attribute of anything but a name"
         case ast.Dict() if not all(is_string(key) for key in node.keys):
             return "a dict key that is not a string"
         case ast.Constant(value=int(value)) if value not in INT32:
@@ -86,9 +89,13 @@ def syntax_doubt(node):
             return "min or max of more than two"
         case ast.AnnAssign(annotation=ast.Subscript()):
             return "a local annotation that names other types"
+        # The parser evaluates `xs[i]` or `f()` first of all in the next statement that it finishes.
         case ast.If(test=header) | ast.While(test=header) | ast.For(iter=header):
-            if any(map(is_attribute_of_an_element, ast.walk(header))):
-                return "`xs[i].attr` in a header"
+            if has_attribute_of_a_result(header):
+                return "`xs[i].attr` or `f().attr` in a header"
+        case ast.IfExp() | ast.BoolOp() | ast.Assert():
+            if any(map(has_attribute_of_a_result, skippable(node))):
+                return "`xs[i].attr` or `f().attr` that Python may skip"
 
 
 def name_doubt(source, node, methods):
@@ -116,8 +123,15 @@ def given_a_slice(node):
     return ()
 
 
-def is_attribute_of_an_element(node):
-    return isinstance(node, ast.Attribute) and isinstance(node.value, ast.Subscript)
+def skippable(node):
+    """The operands that are evaluated only if the first one says so."""
+    operands = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+    return operands[1:]
+
+
+def has_attribute_of_a_result(expression):
+    owners = [node.value for node in ast.walk(expression) if isinstance(node, ast.Attribute)]
+    return not all(isinstance(owner, ast.Name | ast.Attribute) for owner in owners)
 
 
 def is_string(node):
@@ -153,6 +167,7 @@ def doubts_about(*functions):
     ]
 
 
+@cache
 def functions_of(package):
     modules = map(importlib.import_module, module_names(package))
     return [function for module in modules for function in definitions(module)]
@@ -167,17 +182,17 @@ def test_every_function_is_known_to_compile(package):
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_a_constant_has_one_meaning_in_a_kernel(package):
-    """The parser's predecessor knew a constant by its bare name, whatever its module."""
+def test_a_global_name_has_one_meaning_in_a_kernel(package):
+    """The parser's predecessor knew a constant or a function by its bare name, in any module."""
     for kernel in functions_of(package):
         if not hasattr(kernel.__globals__.get(kernel.__name__), "__wrapped__"):
             continue
-        constants = {}
+        meanings = {}
         for source in reachable(kernel):
             for node in source.nodes():
                 value = source.resolve(node)
-                if isinstance(node, ast.Name) and value is not None and not callable(value):
-                    assert constants.setdefault(node.id, value) == value, (kernel, node.id)
+                if isinstance(node, ast.Name) and value is not None:
+                    assert meanings.setdefault(node.id, value) == value, (kernel, node.id)
 
 
 def doubtful(x, *rest):
@@ -185,6 +200,7 @@ def doubtful(x, *rest):
     c: list[int] = min(range(a), b, c)
     tail = x[1:]
     x[-1] = tail.pop()
+    x.first.size = x[0].size if x else 0
     if x is None or x[0].shape or any(x) or isinstance(x, float):
         return f"{a:3}", {1: b}, math.prod(c), x.permute((1, 0)), 2147483648, inspect
 
@@ -195,7 +211,7 @@ def test_the_check_can_fail():
     for expected in (
         *("star or", "unpacking", "Is syntax", "builtin any", "isinstance", "format spec"),
         *("more than two", "local annotation", "range outside", "in a header"),
-        *("negative index", "list's slice"),
+        *("negative index", "list's slice", "anything but a name", "may skip"),
         *("dict key", "math.prod", "method permute", "32 bits", "module inspect"),
     ):
         assert expected in found

@@ -11,7 +11,7 @@ Resizing, average pooling and max pooling differ only in what they do with the t
 from dataclasses import dataclass
 from typing import Any
 
-from nki_samples._kernels.regions import SPARE_SOURCES, Tile, eased, load, load_rows, own_tiles
+from nki_samples._kernels.regions import SPARE_SOURCES, Tile, eased, load, load_table, own_tiles
 from nki_samples._kernels.rules import ceil_div, product
 from nki_samples._runtime.nki import Tensor, nl
 
@@ -134,7 +134,9 @@ def clip(rhythm: tuple, stencils: tuple, start: int, size: int) -> list[TileRun]
 
 def reach(runs: list[TileRun], dilation: int) -> tuple[int, int]:
     """The start and stop of the sources that `runs` read; at least one, so that a tile exists."""
-    start, stop = runs[0].source if len(runs) > 0 else 0, 1
+    if len(runs) == 0:
+        return 0, 1
+    start, stop = runs[0].source, 1
     for run in runs:
         last = run.source + (run.outputs - 1) * run.advance + (run.span - 1) * dilation
         start, stop = min(start, run.source), max(stop, last + 1)
@@ -176,7 +178,7 @@ def load_work(works: list[TileWork], number: int, tensors: list[Tensor], tables:
         if number > 0 and table_rows(work.tile, each.axis) == table_rows(before.tile, each.axis):
             each.weights = before.passes[stage].weights
         elif each.table != NO_TABLE:
-            each.weights = load_rows(tables[each.table], work.tile, each.axis)
+            each.weights = load_table(tables[each.table], work.tile, each.axis)
 
 
 def table_rows(tile: Tile, axis: int) -> tuple:

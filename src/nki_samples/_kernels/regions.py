@@ -109,7 +109,7 @@ def load(src: Tensor, group: Group, starts: list[int], counts: list[int]) -> Ten
     return fetch(in_hbm(src, group, group.addresses[SOURCES], SOURCES, starts, counts))
 
 
-def load_rows(table: Tensor, tile: Tile, axis: int) -> Tensor:
+def load_table(table: Tensor, tile: Tile, axis: int) -> Tensor:
     """From a table with a row for each output along `axis`, the rows of each partition's own."""
     width, group = table.shape[1], tile.group
     address = (width, True) if group.cut[axis] else (0, False)

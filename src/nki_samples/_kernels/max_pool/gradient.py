@@ -20,7 +20,7 @@ from nki_samples._kernels.pieces import (
     pieces_of,
     reduce_taps,
 )
-from nki_samples._kernels.regions import load, load_rows, own_tiles, store
+from nki_samples._kernels.regions import load, load_table, own_tiles, store
 from nki_samples._kernels.rules import product
 from nki_samples._kernels.shorthands import psum_tile, sbuf_tile, with_tile
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
@@ -57,7 +57,7 @@ def window_offsets_kernel(
         for axis in range(1, last + 1):
             count, inner = tile.counts[axis], product(tile.counts[axis + 1 :])
             pattern = [[count, live], [0, product(tile.counts[:axis])], [1, count], [0, inner]]
-            origins = load_rows(columns[axis - 1], tile, axis).ap(pattern=pattern)
+            origins = load_table(columns[axis - 1], tile, axis).ap(pattern=pattern)
             nisa.tensor_tensor(dst=left, data1=rest, data2=origins, op=nl.subtract, engine=engine)
             rest = left
             if reweighs and axis < last:

@@ -35,10 +35,10 @@ def sliding_sum_kernel(src: Tensor, window: int, pitch: int) -> Tensor:
         for start in range(RADIX * summed, length):
             terms.append((src, start * pitch))
         if length == window:
-            add(dst, terms, size - (length - 1) * pitch)
+            add_shifted(dst, terms, size - (length - 1) * pitch)
         elif length > 1:
             sums = hbm_scratch((1, size), nl.float32, f"sums_{length}", core_count())
-            add(sums, terms, size - (length - 1) * pitch)
+            add_shifted(sums, terms, size - (length - 1) * pitch)
             wait_for_other_core(sums, core_count())
         summed = length
 
@@ -49,7 +49,7 @@ def sliding_sum_kernel(src: Tensor, window: int, pitch: int) -> Tensor:
     return dst
 
 
-def add(sums: Tensor, terms: list[tuple], count: int) -> None:
+def add_shifted(sums: Tensor, terms: list[tuple], count: int) -> None:
     """`count` elements, each the sum of one from every (tensor, shift)."""
     for part in own_parts(0, count):
         pattern, offset = part
