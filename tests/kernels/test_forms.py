@@ -21,17 +21,21 @@ from nki_samples._cli.check import cli as check
 from nki_samples._host.chip import OVERRIDE
 from nki_samples._runtime import launch as launching
 from nki_samples._runtime.backend import CORE_COUNT
-from nki_samples._runtime.nki import nisa, nki, nl
+from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 from nki_samples.emulator._reach import reachable
 from nki_samples.emulator._trace import recording
+from tests.kernels.test_subset import functions_of
 
 pytestmark = pytest.mark.emulator
 
+KERNELS = "nki_samples._kernels"
 MOST_CONSTANTS = 2000
 MOST_DMA_DIMENSIONS = 4  # the partitions included
 DEEPEST_CALL = 4
 # These only allocate an instruction's result and issue it, so a call of one counts as that.
-SHORTHANDS = "nki_samples._kernels.shorthands"
+SHORTHANDS = f"{KERNELS}.shorthands"
+# Calls of its methods are not followed: the sorted walk's instructions lie eight calls deep.
+SCATTER = f"{KERNELS}.scatter"
 
 
 def call(function, shape, *args, **options):
@@ -69,10 +73,25 @@ def launches_of(calls, chip, cores):
     environment = patch.dict(os.environ, {OVERRIDE: chip, CORE_COUNT: cores})
     for function in calls:
         spy = patch.object(launching, "_call", wraps=launching._call)
-        with environment, spy as called, recording() as launches:
+        with environment, spy as called, retyped_views_refused(), recording() as launches:
             function()
         for made, launch in zip(called.call_args_list, launches, strict=True):
             yield *made.args[:2], [step for trace in launch.cores for step in trace]
+
+
+def retyped_views_refused():
+    """AWS's kernels never `reshape` a view of another dtype, nor leave its dtype to `ap`."""
+    plain_ap, plain_reshape = Tensor.ap, Tensor.reshape
+
+    def ap(tensor, *args, dtype=None, **options):
+        assert dtype or tensor.dtype == tensor.allocation.dtype, "`ap` of a retyped view"
+        return plain_ap(tensor, *args, dtype=dtype, **options)
+
+    def reshape(tensor, shape):
+        assert tensor.dtype == tensor.allocation.dtype, "`reshape` of a retyped view"
+        return plain_reshape(tensor, shape)
+
+    return patch.multiple(Tensor, ap=ap, reshape=reshape)
 
 
 def faults(kernel, arguments, instructions):
@@ -124,17 +143,28 @@ def depth(function):
     source, deepest = reachable(function)[0], -1
     for node in source.nodes():
         if isinstance(node, ast.Call):
-            name, callee = ast.unparse(node.func), inspect.unwrap(source.resolve(node.func))
+            name = ast.unparse(node.func)
             if name.startswith("nisa.") and not name.startswith("nisa.get_"):
                 deepest = max(deepest, 0)
-            elif (
-                inspect.isfunction(callee)
-                and "._kernels" in callee.__module__
-                and depth(callee) >= 0
-            ):
-                is_instruction = callee.__module__ == SHORTHANDS and depth(callee) == 0
-                deepest = max(deepest, 0 if is_instruction else depth(callee) + 1)
+            for callee in callees(source, node.func):
+                if depth(callee) >= 0:
+                    is_instruction = callee.__module__ == SHORTHANDS and depth(callee) == 0
+                    deepest = max(deepest, 0 if is_instruction else depth(callee) + 1)
     return deepest
+
+
+def callees(source, called):
+    """The functions of ours that a call may run. A method may be that of any class."""
+    ours = [f for f in functions_of(KERNELS) if not (is_method(f) and SCATTER in f.__module__)]
+    value = inspect.unwrap(source.resolve(called))
+    if value is None and isinstance(called, ast.Attribute):
+        return [method for method in filter(is_method, ours) if method.__name__ == called.attr]
+    function = value.__init__ if isinstance(value, type) else value
+    return [function] if function in ours else []
+
+
+def is_method(function):
+    return "." in function.__qualname__
 
 
 @pytest.mark.parametrize(
@@ -160,7 +190,7 @@ def test_no_banned_form(calls, chip, cores):
     "name", ["interpolate_bilinear_2x_fwd", "interpolate_trilinear_2x_fwd", "tensor_avgpool_kernel"]
 )
 def test_the_named_kernels_are_shallower_still(name):
-    assert 0 < depth(inspect.unwrap(getattr(nki_samples, name))) <= 3
+    assert 0 < depth(inspect.unwrap(getattr(nki_samples, name))) <= 2
 
 
 @nki.jit

@@ -15,7 +15,7 @@ from nki_samples._kernels.rows import (
     mask_inactive,
     pick_rows,
 )
-from nki_samples._kernels.shorthands import counting, filled_tile
+from nki_samples._kernels.shorthands import filled_tile, sbuf_tile
 from nki_samples._kernels.strips import load_indices, own_strips, sections, store_strips
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
@@ -72,5 +72,7 @@ def gather_into(result: Tensor, table: Tensor, indices: Tensor, fill_value: floa
 def exactly_filled(width: int, dtype: str, value: float) -> Tensor:
     """A constant of `memset` may pass through float32, which rounds a large integer."""
     if dtype in (nl.int32, nl.uint32) and not 0 <= value <= 1 << 24:
-        return counting((PARTITIONS, width), int(value)).view(dtype)
+        tile = sbuf_tile((PARTITIONS, width), dtype)
+        nisa.iota(dst=tile.view(nl.int32), pattern=[[0, width]], offset=int(value))
+        return tile
     return filled_tile((PARTITIONS, width), dtype, value)

@@ -55,12 +55,10 @@ def link(rows: Tensor, indices: Tensor, strips: Strips, gaps: int = 1) -> tuple[
     staged = psum_tile(rows.shape)  # An operand there makes the comparisons twice as fast.
     nisa.tensor_copy(dst=staged.view(nl.int32), src=rows, engine=nisa.engine.vector)
     apart = _differences(staged, others, 0)
-    within = with_both(apart, nl.equal, 0.0, nl.multiply, in_order, nl.bfloat16)
-    links = [within.reshape((PARTITIONS, reach, steps))]
+    links = [with_both(apart, nl.equal, 0.0, nl.multiply, in_order, nl.bfloat16)]
     counts = _count_links(links[0])
     for gap in range(1, gaps):
-        onward = with_scalar(_differences(staged, others, gap), nl.equal, 0.0, nl.bfloat16)
-        links.append(onward.reshape((PARTITIONS, reach, steps - gap)))
+        links.append(with_scalar(_differences(staged, others, gap), nl.equal, 0.0, nl.bfloat16))
         apply_in_place(counts[:, 0 : steps - gap], nl.add, _count_links(links[gap]))
     return links, with_tile(rows, nl.bitwise_or, ones_where(counts, nl.greater, 1), nl.int32)
 
@@ -69,7 +67,8 @@ def _differences(staged: Tensor, others: Tensor, gap: int) -> Tensor:
     """Zero for equal indices. Unlike a comparison, XOR does not round its operands to float32."""
     _, reach, steps = others.shape
     own = staged.ap(pattern=[[steps, PARTITIONS], [0, reach], [1, steps - gap]], dtype=nl.int32)
-    result = staged_tile((PARTITIONS, reach * (steps - gap)), nl.float32).view(nl.int32)
+    room = staged_tile((PARTITIONS, reach * (steps - gap)), nl.float32)
+    result = room.reshape(own.shape).view(nl.int32)
     nisa.tensor_tensor(dst=result, data1=others[:, :, gap:], data2=own, op=nl.bitwise_xor)
     return result
 

@@ -94,7 +94,9 @@ def load_sorted(keys: SortedKeys, pattern: list[list[int]], first: int) -> tuple
     lanes = with_scalar(tiles[-1].view(nl.int32), nl.bitwise_and, (1 << keys.bits) - 1, nl.int32)
     if packed:
         return with_scalar(words, nl.right_shift, keys.bits, nl.int32), lanes
-    return _rotated(words, 1), lanes
+    high = with_scalar(words, nl.left_shift, 1, nl.int32)
+    low = with_scalar(words, nl.right_shift, 31, nl.int32)
+    return with_tile(high, nl.bitwise_or, low, nl.int32), lanes
 
 
 def _keys(
@@ -107,26 +109,23 @@ def _keys(
     mask_inactive(rows, row_count)
     if len(keys.lines) == 1:
         shifted = with_scalar(rows, nl.left_shift, keys.bits, nl.int32)
-        words = with_tile(shifted, nl.bitwise_or, places, nl.int32)
-        return [_as_keys(words, PACKED_LIMIT, PACKED_BIAS)]
+        return [_as_keys(shifted, places, PACKED_LIMIT, PACKED_BIAS)]
     # The row's lowest bit goes to the sign, so that the largest row is no NaN.
-    lanes = with_scalar(places, nl.bitwise_or, NORMAL, nl.int32).view(nl.float32)
-    return [_as_keys(_rotated(rows, 31), ALONE_LIMIT, ALONE_BIAS), lanes]
+    lanes = sbuf_tile(places.shape, nl.float32)
+    nisa.tensor_scalar(dst=lanes.view(nl.int32), data=places, op0=nl.bitwise_or, operand0=NORMAL)
+    high = with_scalar(rows, nl.left_shift, 31, nl.int32)
+    low = with_scalar(rows, nl.right_shift, 1, nl.int32)
+    return [_as_keys(high, low, ALONE_LIMIT, ALONE_BIAS), lanes]
 
 
-def _as_keys(words: Tensor, limit: float, bias: float) -> Tensor:
-    tops = halves(words, 1, 2)
+def _as_keys(high: Tensor, low: Tensor, limit: float, bias: float) -> Tensor:
+    keys = sbuf_tile(high.shape, nl.float32)
+    nisa.tensor_tensor(dst=keys.view(nl.int32), data1=high, data2=low, op=nl.bitwise_or)
+    tops = halves(keys, 1, 2)
     nisa.tensor_scalar(
         dst=tops, data=tops, op0=nl.minimum, operand0=limit, op1=nl.add, operand1=bias
     )
-    return words.view(nl.float32)
-
-
-def _rotated(words: Tensor, bits: int) -> Tensor:
-    """To the left."""
-    low = with_scalar(words, nl.right_shift, 32 - bits, nl.int32)
-    high = with_scalar(words, nl.left_shift, bits, nl.int32)
-    return with_tile(high, nl.bitwise_or, low, nl.int32)
+    return keys
 
 
 def _levels(
