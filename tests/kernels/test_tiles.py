@@ -49,6 +49,26 @@ def test_the_tiles_in_use_fit_sbuf_together(monkeypatch, kernel, shape, args):
     assert profile(kernel)(zeros(shape), *args).peak_sbuf_bytes <= SBUF_BYTES["trn1"]
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [(150, 23, 80), (160, 27, 82), (192, 100, 75), (195, 16, 6, 37), (352, 4, 76, 21)],
+    ids=str,
+)
+def test_leftover_planes_cost_little_more_than_their_share(monkeypatch, shape):
+    monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", "trn2")
+    kernel, (planes, *lengths) = BILINEAR if len(shape) == 3 else TRILINEAR, shape
+    each, without_leftovers = (
+        profile(kernel)(zeros((1, count, *lengths))).time_ns / count
+        for count in (planes, planes - planes % 128)
+    )
+    assert each <= 1.15 * without_leftovers
+
+
+def test_a_column_of_16_bit_means_is_not_stored_one_by_one():
+    half, full = (profile(POOL)(zeros((83, 113, 61), t), 32) for t in (np.float16, np.float32))
+    assert half.time_ns <= 1.25 * full.time_ns
+
+
 def stores_to_each_output(kernel, shape, *args):
     """Over all cores. In 16 bits, so that the emulator fails two cores that share a word."""
     with recording() as launches:

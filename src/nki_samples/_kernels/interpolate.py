@@ -15,6 +15,7 @@ from nki_samples._kernels.spans import Span, cut, hbm_views, spread
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 TILE_SOURCES = 2048  # at most, in a partition. Scalar fills half of PSUM as Vector reads the other.
+LONGEST_ROW = 272  # Longer rows are cut, so that a window has several to the one that it shares.
 DMA_SOURCES = 200.0  # One more DMA takes as long as this many more sources in each partition.
 MOST_DMAS = 4  # A tile takes several where its partitions differ both in plane and in window.
 
@@ -146,8 +147,8 @@ def choose_tiles(dst: Tensor, src: Tensor, chunk_size: int | None) -> list[list[
 
 def cut_into_windows(part: list[Span], room: int, chunk_size: int | None) -> list[list[Span]]:
     tiles, last = [part], len(part) - 1
-    for axis in range(last, 0, -1):  # Each leaves room for two sources of the axes before it.
-        size = TILE_SOURCES // 4 if axis == last else max(room // axis, 2)
+    for axis in range(last, 0, -1):  # The windows of a volume take half of the room that is left.
+        size = LONGEST_ROW if axis == last else max(room // (last - 1), 2)
         if axis == 1 and chunk_size != None:
             size = min(size, chunk_size)
         tiles = cut(tiles, axis, window_count(part[axis].steps + 1, size))

@@ -50,7 +50,7 @@ def test_modelled_table(bench):
         assert float(row["/roofline"]) == pytest.approx(peak / rate, abs=0.01)
         assert float(row["speed-up"].removesuffix("x")) > 0.9
         assert float(row["wall us"]) > float(row["time us"])
-        assert re.fullmatch(r"dma ([89].|100)%", row["limited by, busy"])
+        assert re.fullmatch(r"dma (9.|100)%", row["limited by, busy"])
 
 
 @pytest.mark.usefixtures("bench")

@@ -12,10 +12,10 @@ from nki_samples._runtime.launch import launch
 
 # Over the roofline, in float32 and in 16 bits, with 128 planes or more and with fewer.
 _CEILINGS = {
-    ("bilinear", True): (1.2, 2.2),
-    ("bilinear", False): (1.4, 2.3),
-    ("trilinear", True): (1.35, 2.6),
-    ("trilinear", False): (1.45, 2.85),
+    ("bilinear", True): (1.15, 2.15),
+    ("bilinear", False): (1.38, 2.2),
+    ("trilinear", True): (1.25, 2.45),
+    ("trilinear", False): (1.38, 2.72),
 }
 
 
@@ -38,8 +38,8 @@ def pooling(x: np.ndarray, size: int) -> Case:
 
 
 def to_check() -> list[Case]:
-    # Few planes, stacked volumes, and pools that are summed in pieces.
-    cases = [doubling(random((1, 5, 101, 130))), doubling(random((1, 4, 9, 16, 17)))]
+    # Planes that share the partitions with rows or with faces, and pools that are summed in pieces.
+    cases = [doubling(random((1, 32, 21, 130))), doubling(random((1, 4, 17, 16, 17)))]
     cases.append(pooling(random((2, 130, 270), "bfloat16"), 130))
     for dtype in ("float32", "bfloat16", "float16"):
         cases += [
@@ -60,7 +60,7 @@ _POOLED = [((512, 112, 112), 2), ((3, 2160, 3840), 2), ((1024, 96, 96), 3)]
 def to_time() -> list[Case]:
     """Shapes that real models use."""
     cases = []
-    for dtype, small_limit in (("float32", 1.48), ("bfloat16", 2.75)):
+    for dtype, small_limit in (("float32", 1.43), ("bfloat16", 2.57)):
         for shape in _DOUBLED:
             name = f"{'bi' if len(shape) == 4 else 'tri'}linear 2x {spell_shape(shape)}"
             cases.append(doubling(zeros(shape, dtype)).but(name=name))
