@@ -82,13 +82,15 @@ class Resampling(Arithmetic):
         forms = []
         if widest <= LONGEST_SUM:
             # The Scalar engine takes the first tap. From a table it takes one weight at a time.
-            cost = ByTap(SCALAR_TIME if widest == 1 else 0, 1)
+            mostly_one_tap = np.median(outline.pattern[1]) <= 1
+            cost = ByTap(SCALAR_TIME if mostly_one_tap else 0, 1)
             forms.append(Form(TAPS, cost, _limits(steps=1 if tabled else HALF_OF_PSUM), tabled))
         if widest <= LONGEST_SUM and tabled:
             forms.append(Form(PRODUCTS, ByTap(1, 2), _limits(steps=HALF_OF_PSUM // widest), tabled))
         # Only pooling may add before it scales: resizing must not overflow on the way.
         if widest > 1 and outline.band.is_flat and not tabled:
-            forms.append(Form(SUM, ByWindow(1, strided=1), _limits(MAX_OPERAND // widest)))
+            cycles = 0.5 if own.source_dtypes == own.result_dtypes == ("bfloat16",) else 1
+            forms.append(Form(SUM, ByWindow(cycles, cycles), _limits(MAX_OPERAND // widest)))
         elif widest > 1:
             forms.append(Form(DOT, ByWindow(2, strided=1), dot_limits, tabled=True))
         return forms
