@@ -38,8 +38,9 @@ def test_float32_products(probe):
     assert relative_error(probe("two_products", data, band), exact_products(data, band)) < 2**-18
 
 
-def test_mixed_products(probe):
-    data, band = random_array((128, 256), "bfloat16"), random_array((128, 256), "float16", seed=1)
+@pytest.mark.parametrize(("dtype", "weights"), [("bfloat16", "float16"), ("float16", "bfloat16")])
+def test_mixed_products(probe, dtype, weights):
+    data, band = random_array((128, 256), dtype), random_array((128, 256), weights, seed=1)
     data[0, 0], data[1, 2] = np.inf, np.nan
     result = probe("two_products", data, band)
     assert not np.isfinite(result[:2]).any()

@@ -1,19 +1,26 @@
 """Plans for the Tensor engine stay within the chip's limits and the host's, at any size."""
 
+import ast
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from nki_samples import _kernels
 from nki_samples._host.chip import OVERRIDE
 from nki_samples._operators import costs
 from nki_samples._operators.launches import launch_all
 from nki_samples._operators.passes.band import lengths
 from nki_samples._operators.resample import modes, run, tensor
-from nki_samples._operators.resample.tensor_panels import taps_of
 from nki_samples._operators.resample.tensor_plan import Plan
+from nki_samples._operators.resample.tensor_taps import taps_of
 from nki_samples._runtime.backend import CORE_COUNT, core_count
+from nki_samples._runtime.nki import nl
 from nki_samples.emulator import profile
+from nki_samples.emulator._hazards import bank_range, first_byte
+from nki_samples.emulator._memory import PSUM_BANK_BYTES
+from nki_samples.emulator._trace import recording
 from tests.support import FLOATS, assert_close, random_array
 
 
@@ -93,6 +100,63 @@ def test_tiles_of_windows_that_barely_overlap_read_few_rows_twice():
     assert report.hbm_bytes < 1.15 * 2 * sum(lengths(bands))
 
 
+def unsafe_sums(trace, chip):
+    """The products that do not keep to one sum a bank, begun at its start by `accumulate=False`."""
+    unread = {}  # the bytes of each bank that its first product set
+    for step in trace:
+        for view in step.reads:
+            if view.buffer is nl.psum:
+                for bank in bank_range(view):
+                    unread.pop((view.allocation, bank), None)
+        if step.engine != "tensor" or (step.name == "nc_transpose" and chip != "trn1"):
+            continue
+        (dst,) = step.writes
+        bank, start = divmod(first_byte(dst), PSUM_BANK_BYTES)
+        key, stop = (dst.allocation, bank), start + dst.free_size * dst.itemsize
+        accumulate = step.name == "nc_matmul" and step.options["accumulate"]
+        if accumulate is None:
+            yield f"{step} leaves accumulate to the compiler"
+        elif accumulate:
+            if stop > unread.get(key, 0):
+                yield f"{step} adds to what no first product set"
+        elif start > 0 or key in unread:
+            yield f"{step} shares a bank"
+        else:
+            unread[key] = stop
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("dtype", [*FLOATS, "uint8"])
+@pytest.mark.parametrize(
+    ("planes", "bands"),
+    [
+        (3, (modes.linear(300, 700), modes.cubic(500, 210))),
+        (300, (modes.AveragePool(35, 35, 3, 1, 1),) * 2),
+        (1, (modes.linear(40, 19), modes.linear(30, 64), modes.identity(48))),
+    ],
+)
+def test_each_sum_has_a_bank_to_itself(target, planes, bands, dtype):
+    with recording() as launches:
+        by_products(np.zeros((planes, *(band.source_length for band in bands)), dtype), bands)
+    for trace in launches[0].cores:
+        assert any(step.name == "nc_matmul" for step in trace)
+        assert not list(unsafe_sums(trace, target.chip))
+
+
+def test_no_matmul_leaves_accumulate_to_the_compiler():
+    """Its first write could begin inside a bank, and the emulator would not warn of that."""
+    matmuls = [
+        (path.name, node)
+        for path in Path(_kernels.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("nc_matmul")
+    ]
+    assert matmuls
+    for name, call in matmuls:
+        given = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+        assert given.get("accumulate", "None") != "None", f"{name}:{call.lineno}"
+
+
 def modelled(monkeypatch, cores, planes, bands, dtype):
     """The report of a call on trn2, and its time over the roofline."""
     monkeypatch.setenv(OVERRIDE, "trn2")
@@ -115,8 +179,11 @@ def test_few_small_planes_enlarge_near_the_roofline(monkeypatch, dtype, cores):
 @pytest.mark.slow
 @pytest.mark.emulator
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_gradient_of_a_large_volume_is_quick_in_few_instructions(monkeypatch, dtype):
+@pytest.mark.parametrize("planes", [12, 18])
+def test_the_gradient_of_a_large_volume_takes_few_instructions(monkeypatch, planes, dtype):
+    """The smaller one has room for its products only in wide blocks, and the larger has none."""
     bands = tuple(modes.linear(length, 2 * length).transposed for length in (124, 124, 80))
-    report, ratio = modelled(monkeypatch, 1, 18, bands, dtype)
-    assert ratio <= 1.4
+    report, ratio = modelled(monkeypatch, 1, planes, bands, dtype)
     assert report.instructions <= costs.MAX_INSTRUCTIONS
+    if planes == 12:
+        assert ratio <= 1.4

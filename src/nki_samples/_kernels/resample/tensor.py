@@ -5,23 +5,17 @@ stationary operand, `nc_matmul` resizes the axis that lies in the partitions, an
 product resizes the rows and *turns* the columns into the partitions, and a second resizes the
 columns and turns them back. Zero weights are multiplied too, so a NaN spreads.
 
-Either axis is cut into *panels* of up to 1,024 outputs, which a tile of PSUM holds. A panel's
-sources come in *chunks* of up to 128, one in each partition. A *product* multiplies one chunk by
-its weights for the outputs that it reaches. A *line* is up to 128 places on the other axis, which
-become the partitions of the result.
+`tensor_products.py` has the products themselves, and defines panels, chunks, blocks and lines.
 """
 
 from dataclasses import dataclass
 
 from nki_samples._kernels.chip import PARTITIONS, core_index, is_trn2
 from nki_samples._kernels.intervals import intervals
+from nki_samples._kernels.resample.tensor_products import LINES_AT_ONCE, Destination, Panel, fill
 from nki_samples._kernels.rules import ceil_div
-from nki_samples._kernels.shorthands import PSUM_COLUMNS, psum_tile, sbuf_tile
+from nki_samples._kernels.shorthands import sbuf_tile
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
-
-TRANSPOSE = -1  # in place of a product's weights, where they are the identity
-VECTOR, SCALAR = 0, 1
-SCALAR_TIME = 0.8  # for a copy that takes the Vector engine 1
 
 
 @dataclass
@@ -38,16 +32,6 @@ class Resizing(nl.NKIObject):
     busy: list  # how long Vector and Scalar have been set to copy
 
 
-@dataclass
-class Panel(nl.NKIObject):
-    source: int
-    sources: int
-    output: int
-    outputs: int
-    products: tuple  # each a chunk, its first output, how many, and their first column of weights
-    weights: Tensor
-
-
 @nki.jit
 def tensor_resample_kernel(
     src: Tensor,
@@ -59,6 +43,7 @@ def tensor_resample_kernel(
     groups: int,
     load_width: int,
     store_depth: int,
+    stores_at_once: int,
 ) -> Tensor:
     """Resize the matrix `src` to `shape`, with the weights in `table`.
 
@@ -80,23 +65,24 @@ def tensor_resample_kernel(
         turned: list = []  # for each group, its chunks of columns so far, their rows resized
         for _ in range(groups):
             turned.append([])
-        loaded = first.source
+        column = first.source  # of the next chunk
         for columns in column_panels:
-            while loaded < columns.source + columns.sources:
-                width = min(load_width, last.source + last.sources - loaded)
-                resize_rows(resizing, rows, loaded, width, turned)
-                loaded += width
-            # The panel before waited until now, so that there is work while these rows leave PSUM.
-            if len(waiting) > 0:
-                resize_columns(resizing, waiting[0], waiting[1], waiting[2])
-            waiting = [rows, columns, turned]
-    resize_columns(resizing, waiting[0], waiting[1], waiting[2])
+            while column + columns.overlap < columns.source + columns.sources:
+                width = min(load_width, last.source + last.sources - column)
+                resize_rows(resizing, rows, column, width, columns.overlap, turned)
+                column += width - columns.overlap
+            # Earlier stores waited until now, so that there is work while these rows leave PSUM.
+            if len(waiting) >= stores_at_once:
+                resize_columns(resizing, waiting, stores_at_once)
+                waiting = []
+            waiting.extend(list_stores(resizing, rows, columns, turned))
+    resize_columns(resizing, waiting, stores_at_once)
     return dst
 
 
 def list_panels(axis: tuple, weights: Tensor) -> list[Panel]:
     """This core's panels of an axis, which is a `Cut` of `_operators/resample/tensor_panels.py`."""
-    stretches, kinds, first_weight, seam = axis
+    stretches, kinds, overlap, first_weight, seam = axis
     own_weights = weights[:, first_weight:]
     panels = []
     source_origin, output_origin = 0, 0
@@ -106,29 +92,40 @@ def list_panels(axis: tuple, weights: Tensor) -> list[Panel]:
             for place in places:
                 source, sources, output, outputs, kind = place
                 source, output = source_origin + source, output_origin + output
+                panel = Panel(source, sources, output, outputs, kinds[kind], own_weights, overlap)
                 owner = 0 if output < seam else 1
                 if seam == 0 or owner == core_index():
-                    panels.append(Panel(source, sources, output, outputs, kinds[kind], own_weights))
+                    panels.append(panel)
             source_origin += source_length
             output_origin += output_length
     return panels
 
 
-def resize_rows(resizing: Resizing, rows: Panel, column: int, width: int, turned: list) -> None:
+def resize_rows(
+    resizing: Resizing, rows: Panel, column: int, width: int, overlap: int, turned: list
+) -> None:
     """Load `width` columns of each group, resize their rows, and add their chunks to `turned`."""
     groups = resizing.groups
+    dtype = resizing.dtype if resizing.terms == 1 else nl.bfloat16
     chunks_of_rows = load_rows(resizing, rows, column * groups, width * groups)
-    for batch in chunk_batches(width, width):
+    destinations = []
+    for batch in chunk_batches(width, width, overlap):
         start, size, count = batch
         lines = []
-        for first in range(start, start + count * size, size):
+        for chunk in range(count):
+            first = (start + chunk * (PARTITIONS - overlap)) * groups
             for group in range(groups):
-                lines.append(line_of(chunks_of_rows, first * groups + group, groups, size))
-        for some in intervals(0, len(lines), lines_at_once(rows.outputs)):
-            terms = keep_sums(resizing, multiply(lines[some.start : some.stop], rows))
+                lines.append(line_of(chunks_of_rows, first + group, groups, size))
+        for some in intervals(0, len(lines), LINES_AT_ONCE):
+            terms = []
+            for _ in range(resizing.terms):
+                terms.append(sbuf_tile((size, some.size * rows.outputs), dtype))
+            destinations.append(Destination(rows, lines[some.start : some.stop], terms, False))
             for index in range(some.size):
                 for term in terms:
                     turned[(some.start + index) % groups].append((term, index * rows.outputs))
+    for pair in intervals(0, len(destinations), 2):
+        fill(destinations[pair.start : pair.stop], resizing.busy)
 
 
 def load_rows(resizing: Resizing, rows: Panel, column: int, columns: int) -> list[tuple]:
@@ -137,13 +134,13 @@ def load_rows(resizing: Resizing, rows: Panel, column: int, columns: int) -> lis
     # A DMA that widens takes twice as long, so the idle GpSimd engine casts two thirds.
     narrow = 0
     if src.dtype != resizing.dtype and is_trn2():
-        narrow = (2 * ceil_div(rows.sources, PARTITIONS) + 1) // 3
+        narrow = (2 * chunk_count(rows.sources, rows.overlap) + 1) // 3
     chunks: list = []
-    for batch in chunk_batches(rows.sources, narrow if narrow > 0 else rows.sources):
+    for batch in chunk_batches(rows.sources, narrow if narrow > 0 else rows.sources, rows.overlap):
         start, partitions, count = batch
         dtype = src.dtype if len(chunks) < narrow else resizing.dtype
         data = sbuf_tile((partitions, count * columns), dtype)
-        pattern = [[width, partitions], [PARTITIONS * width, count], [1, columns]]
+        pattern = [[width, partitions], [(PARTITIONS - rows.overlap) * width, count], [1, columns]]
         offset = (rows.source + start) * width + column
         nisa.dma_copy(dst=data, src=src.ap(pattern=pattern, offset=offset))
         for first in range(0, count * columns, columns):
@@ -157,43 +154,42 @@ def load_rows(resizing: Resizing, rows: Panel, column: int, columns: int) -> lis
     return chunks
 
 
-def keep_sums(resizing: Resizing, sums: Tensor) -> list[Tensor]:
-    """Copy half-made sums to SBUF: whole, or as two bfloat16 terms that add up to them."""
-    partitions, elements = sums.shape[0], sums.shape[1] * sums.shape[2]
-    dtype = resizing.dtype if resizing.terms == 1 else nl.bfloat16
-    rounded = sbuf_tile((partitions, elements), dtype)
-    copy_out(rounded, sums, book_engine(resizing.busy, elements))
-    if resizing.terms == 1:
-        return [rounded]
-    remainder = sbuf_tile((partitions, elements), dtype)
-    nisa.tensor_tensor(dst=remainder, data1=sums, data2=rounded, op=nl.subtract)
-    resizing.busy[VECTOR] += elements
-    return [rounded, remainder]
+def list_stores(resizing: Resizing, rows: Panel, columns: Panel, turned: list) -> list[tuple]:
+    """For the outputs of two panels, each a destination and its place in HBM.
 
-
-def resize_columns(resizing: Resizing, rows: Panel, columns: Panel, turned: list) -> None:
-    """Make and store the outputs of two panels. Adjacent rows in a partition make long runs."""
+    Its lines are either the groups, or adjacent rows, which make long runs.
+    """
     dst, groups = resizing.dst, resizing.groups
     width, run = dst.shape[1], columns.outputs * groups
-    earlier = (columns.source - resizing.first_column) // PARTITIONS * resizing.terms
-    stop = earlier + ceil_div(columns.sources, PARTITIONS) * resizing.terms
+    earlier = (columns.source - resizing.first_column) // (PARTITIONS - columns.overlap)
+    stop = earlier + chunk_count(columns.sources, columns.overlap)
+    stores = []
     for batch in chunk_batches(rows.outputs, resizing.store_depth):
         start, partitions, depth = batch
         lines = []
         for row in range(start, start + depth):
             for chunks in turned:
-                lines.append(line_of(chunks[earlier:stop], row, depth, partitions))
+                read = chunks[earlier * resizing.terms : stop * resizing.terms]
+                lines.append(line_of(read, row, depth, partitions))
         result = sbuf_tile((partitions, depth * run), dst.dtype)
-        # Writes to one tile wait for each other, so a second engine would gain nothing.
-        engine = book_engine(resizing.busy, depth * run)
-        spacing = 1 if groups > 1 else run  # The lines are either groups or rows.
-        for some in intervals(0, len(lines), lines_at_once(columns.outputs)):
-            pattern = [[depth * run, partitions], [spacing, some.size], [groups, columns.outputs]]
-            place = result.ap(pattern=pattern, offset=some.start * spacing)
-            copy_out(place, multiply(lines[some.start : some.stop], columns), engine)
         pattern = [[depth * width, partitions], [width, depth], [1, run]]
         offset = (rows.output + start) * width + columns.output * groups
-        nisa.dma_copy(dst=dst.ap(pattern=pattern, offset=offset), src=result)
+        place = dst.ap(pattern=pattern, offset=offset)
+        stores.append((Destination(columns, lines, [result], groups > 1), place))
+    return stores
+
+
+def resize_columns(resizing: Resizing, stores: list[tuple], at_once: int) -> None:
+    """Make and store the results."""
+    for some in intervals(0, len(stores), at_once):
+        destinations, places = [], []
+        for store in stores[some.start : some.stop]:
+            destination, place = store
+            destinations.append(destination)
+            places.append(place)
+        fill(destinations, resizing.busy)
+        for index in range(some.size):
+            nisa.dma_copy(dst=places[index], src=destinations[index].terms[0])
 
 
 def line_of(chunks: list[tuple], first: int, step: int, count: int) -> list[Tensor]:
@@ -206,53 +202,17 @@ def line_of(chunks: list[tuple], first: int, step: int, count: int) -> list[Tens
     return line
 
 
-def multiply(lines: list[list[Tensor]], panel: Panel) -> Tensor:
-    """The panel's outputs for each line, in PSUM."""
-    partitions = lines[0][0].shape[1]
-    sums = psum_tile((partitions, len(lines), PSUM_COLUMNS // lines_at_once(panel.outputs)))
-    for index in range(len(lines)):
-        for product in panel.products:
-            chunk, output, outputs, column = product
-            data, place = lines[index][chunk], sums[:, index, output : output + outputs]
-            if column == TRANSPOSE:
-                nisa.nc_transpose(dst=place, data=data, engine=nisa.engine.tensor)
-            else:
-                # Without `accumulate`, the first product to reach an output sets it and the later
-                # ones add to it. AWS's convolutions overlap their products in the same way.
-                weights = panel.weights[: data.shape[0], column : column + outputs]
-                nisa.nc_matmul(dst=place, stationary=data, moving=weights)
-    return sums[:, :, : panel.outputs]
+def chunk_count(length: int, overlap: int = 0) -> int:
+    return max(1, ceil_div(length - overlap, PARTITIONS - overlap))
 
 
-def lines_at_once(outputs: int) -> int:
-    """How many share a tile of PSUM: a power of two, so that only a lone line crosses a bank."""
-    lines = 1
-    while 2 * lines * outputs <= PSUM_COLUMNS:
-        lines *= 2
-    return lines
-
-
-def chunk_batches(length: int, most: int) -> list[tuple[int, int, int]]:
+def chunk_batches(length: int, most: int, overlap: int = 0) -> list[tuple[int, int, int]]:
     """Whole chunks, up to `most` at a time, then the rest: each a start, a size and a count."""
-    whole, rest = divmod(length, PARTITIONS)
+    step = PARTITIONS - overlap
+    whole = max(0, length - overlap) // step
     batches = []
     for chunks in intervals(0, whole, most):
-        batches.append((chunks.start * PARTITIONS, PARTITIONS, chunks.size))
-    if rest > 0:
-        batches.append((whole * PARTITIONS, rest, 1))
+        batches.append((chunks.start * step, PARTITIONS, chunks.size))
+    if whole < chunk_count(length, overlap):
+        batches.append((whole * step, length - whole * step, 1))
     return batches
-
-
-def book_engine(busy: list[float], elements: int) -> int:
-    """Leaving PSUM takes longer than multiplying, so it goes to the idler of Vector and Scalar."""
-    engine = VECTOR if busy[VECTOR] < busy[SCALAR] else SCALAR
-    busy[engine] += elements if engine == VECTOR else elements * SCALAR_TIME
-    return engine
-
-
-def copy_out(dst: Tensor, sums: Tensor, engine: int) -> None:
-    """A cast to uint8 rounds to the nearest level, and saturates."""
-    if engine == VECTOR:
-        nisa.tensor_copy(dst=dst, src=sums, engine=nisa.engine.vector)
-    else:
-        nisa.activation(dst=dst, op=nl.copy, data=sums)

@@ -8,20 +8,27 @@ import ml_dtypes
 import numpy as np
 
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.shorthands import PSUM_COLUMNS
+from nki_samples._kernels.resample.tensor import chunk_count
 from nki_samples._operators import costs
 from nki_samples._operators.launches import IMPOSSIBLE, Timed
 from nki_samples._operators.passes.band import Band, lengths
 from nki_samples._operators.resample import modes
-from nki_samples._operators.resample.tensor_panels import Cut, DType, Stretch, Taps, taps_of
+from nki_samples._operators.resample.tensor_blocks import DType, Recipe
+from nki_samples._operators.resample.tensor_panels import Cut, Stretch
 from nki_samples._operators.resample.tensor_plan import Matrix, Plan
+from nki_samples._operators.resample.tensor_taps import Taps, taps_of
 
 Bands = tuple[Band, ...]
 
 # The sizes to try: of a panel of rows on its taller side, of a panel of columns, and of a load.
 _HEIGHTS = (128, 256, 384, 512, 768, 1024, 1536, 2048)
-_WIDTHS = (128, 256, 512, 1024)
+_WIDTHS = (128, 256, 512, 1024, 2048)
 _LOAD_SIZES = (4096, 8192, 16_384)
+_MOST_OUTPUTS = 1024  # of a panel of rows
+# Narrow blocks multiply fewer zeros but take more copies, which only slow products repay.
+_NARROWEST = {"float32": 48, "bfloat16": 96, "float16": 192}
+# A core that moves this many elements may need wide blocks, which take fewer instructions.
+_LARGE_JOB, _WIDE = 1 << 25, 384
 # Planes that are taller than a panel still fill more partitions if a few are cut as one.
 _FEW_PLANES = 4
 # The most groups of channels to try. More could put the partitions of a DMA 32 MiB apart.
@@ -63,11 +70,14 @@ def _plans(matrix: Matrix, rows: Bands, columns: Bands, dtype: str) -> Iterator[
     for weights in map(np.dtype, _weight_types(dtype, [plane, *groupings.values()])):
         # Rows that are only copied leave no remainder.
         terms = 2 if weights == "bfloat16" and not all(band.copies for band in rows) else 1
-        row_cuts = [cut for cut in _row_cuts(matrix, plane, weights) if not cut.too_large]
+        row_cuts = []
+        for recipe in _recipes(matrix, plane, weights, terms=1):
+            row_cuts += [cut for cut in _row_cuts(matrix, plane, recipe) if not cut.too_large]
         for groups, taps in groupings.items():
-            cuts = [cut for cut in _column_cuts(taps, groups, weights, terms) if not cut.too_large]
-            for row_cut, column_cut, load_size in product(row_cuts, cuts, _LOAD_SIZES):
-                yield Plan(matrix, row_cut, column_cut, groups, load_size)
+            for recipe in _recipes(matrix, taps, weights, terms):
+                cuts = [cut for cut in _column_cuts(taps, groups, recipe) if not cut.too_large]
+                for row_cut, column_cut, load_size in product(row_cuts, cuts, _LOAD_SIZES):
+                    yield Plan(matrix, row_cut, column_cut, groups, load_size)
 
 
 def _is_short(bands: Bands) -> bool:
@@ -101,19 +111,31 @@ def _weight_types(dtype: str, axes: list[Taps]) -> list[type]:
     return [np.float16 if peak >= 8 * np.finfo(np.float16).smallest_normal else ml_dtypes.bfloat16]
 
 
-def _column_cuts(taps: Taps, groups: int, weights: DType, terms: int) -> Iterator[Cut]:
+def _recipes(matrix: Matrix, taps: Taps, weights: DType, terms: int) -> Iterator[Recipe]:
+    plain = Recipe(weights, terms, _NARROWEST[weights.name], overlap=0)
+    yield plain
+    # Chunks that hold every window whole save a slow product in each block, but there are more.
+    overlap = int((taps.last_sources() - taps.sources).max())
+    if weights == np.float32 and 0 < overlap < PARTITIONS // 2:
+        yield plain._replace(overlap=overlap)
+    moved = matrix.height * matrix.width + matrix.new_height * matrix.new_width
+    if moved > _LARGE_JOB * matrix.cores:
+        yield plain._replace(narrowest=_WIDE)
+
+
+def _column_cuts(taps: Taps, groups: int, recipe: Recipe) -> Iterator[Cut]:
     """Into about equal panels. Neighbours share their chunks, so no column is loaded twice."""
     length = taps.output_length
     grain = PARTITIONS if taps.is_identity() else costs.WORD_BYTES  # whole transposes, or words
     # Narrow panels help only an axis that has few, or that many groups share.
-    widths = [w for w in _WIDTHS if length <= 32 * w or w * groups >= PSUM_COLUMNS]
+    widths = [w for w in _WIDTHS if length <= 32 * w or w * groups >= 1024]
     for count in sorted({math.ceil(length / width) for width in widths}):
         width = math.ceil(length / count / grain) * grain
         panels = [range(start, min(start + width, length)) for start in range(0, length, width)]
-        yield Cut([Stretch(taps, panels, repeats=1)], weights, terms, grain=PARTITIONS)
+        yield Cut([Stretch(taps, panels, repeats=1)], recipe, shares_chunks=True)
 
 
-def _row_cuts(matrix: Matrix, plane: Taps, weights: DType) -> Iterator[Cut]:
+def _row_cuts(matrix: Matrix, plane: Taps, recipe: Recipe) -> Iterator[Cut]:
     """Each repeats a *stack* of planes, and ends with the planes that are left over."""
     planes = matrix.height // plane.source_length
     taller = max(plane.source_length, plane.output_length)
@@ -123,25 +145,29 @@ def _row_cuts(matrix: Matrix, plane: Taps, weights: DType) -> Iterator[Cut]:
     grain = word // math.gcd(matrix.new_width * matrix.itemsize, word)
     rows_of_a_core = math.ceil(planes * taller / matrix.cores)
     for height in sorted({min(height, rows_of_a_core) for height in _HEIGHTS}):
-        fitting = min(height // taller, PSUM_COLUMNS // plane.output_length) // grain * grain
+        sources = height - (chunk_count(height) - 1) * recipe.overlap
+        outputs = min(height, _MOST_OUTPUTS)
+        fitting = min(sources // plane.source_length, outputs // plane.output_length)
+        fitting = fitting // grain * grain
         for stack in range(max(fitting, 1), max(fitting, few) + 1):
             stretches = []
             for count, repeats in ((stack, planes // stack), (planes % stack, 1)):
                 if count:
                     taps = taps_of([modes.identity(count)]).times(plane)
-                    stretches.append(Stretch(taps, _row_panels(taps, height, grain), repeats))
-            yield Cut(stretches, weights, terms=1, grain=1)
+                    panels = _row_panels(taps, sources, outputs, grain)
+                    stretches.append(Stretch(taps, panels, repeats))
+            yield Cut(stretches, recipe, shares_chunks=False)
 
 
-def _row_panels(taps: Taps, height: int, grain: int) -> Iterator[range]:
-    """Each is as large as `height` allows, and starts at a multiple of `grain`."""
+def _row_panels(taps: Taps, most_sources: int, most_outputs: int, grain: int) -> Iterator[range]:
+    """Each is as large as it may be, and starts at a multiple of `grain`."""
     reached = np.maximum.accumulate(taps.sources)
     outputs = np.append(taps.outputs, taps.output_length)
     start = 0
     while start < taps.output_length:
         source = taps.sources[outputs.searchsorted(start) :].min()
-        out_of_reach = int(outputs[reached.searchsorted(source + height)])
-        stop = min(out_of_reach, start + min(height, PSUM_COLUMNS))
+        out_of_reach = int(outputs[reached.searchsorted(source + most_sources)])
+        stop = min(out_of_reach, start + most_outputs)
         if stop < taps.output_length:
             stop = max(stop // grain * grain, start + grain)
         yield range(start, min(stop, taps.output_length))

@@ -1,87 +1,22 @@
-"""Cuts one axis of a matrix into panels and products, and collects their weights.
+"""Cuts one axis of a matrix into panels, and adds up their work.
 
-`_kernels/resample/tensor.py` defines those words.
+`_kernels/resample/tensor_products.py` defines the words.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.resample.tensor import TRANSPOSE, lines_at_once
-from nki_samples._kernels.shorthands import BANK
+from nki_samples._kernels.resample.tensor import chunk_count
+from nki_samples._kernels.resample.tensor_products import TRANSPOSE
 from nki_samples._operators import costs
-from nki_samples._operators.axis import Integers
-from nki_samples._operators.passes.band import Band
-
-DType = np.dtype[Any]
-Weights = NDArray[Any]
-Product = tuple[int, int, int, int]  # as `Panel.products` has them
+from nki_samples._operators.resample.tensor_blocks import Block, Recipe, WeightTable, blocks_of
+from nki_samples._operators.resample.tensor_taps import Taps
 
 SBUF_BYTES = min(costs.SBUF_BYTES.values())
-
-
-def chunk_count(length: int) -> int:
-    return -(-length // PARTITIONS)
-
-
-class Taps(NamedTuple):
-    """A band written out, in the order of its outputs. Every output has at least one entry."""
-
-    source_length: int
-    output_length: int
-    sources: Integers
-    outputs: Integers
-    weights: Weights
-
-    def times(self, inner: Taps) -> Taps:
-        """The Kronecker product, which is the band of this axis and `inner` taken as one."""
-        outputs = np.add.outer(self.outputs * inner.output_length, inner.outputs).ravel()
-        order = np.argsort(outputs, kind="stable")
-        return Taps(
-            self.source_length * inner.source_length,
-            self.output_length * inner.output_length,
-            np.add.outer(self.sources * inner.source_length, inner.sources).ravel()[order],
-            outputs[order],
-            np.multiply.outer(self.weights, inner.weights).ravel()[order],
-        )
-
-    def part(self, outputs: range, grain: int) -> tuple[int, Taps]:
-        """The first source of `outputs`, down to a multiple of `grain`, and their band."""
-        own = slice(*self.outputs.searchsorted([outputs.start, outputs.stop]))
-        # Axes taken as one step back, but no part's sources start or stop before an earlier one's.
-        first = int(self.sources[own.start :].min()) // grain * grain
-        stop = min((int(self.sources[: own.stop].max()) // grain + 1) * grain, self.source_length)
-        places = self.sources[own] - first, self.outputs[own] - outputs.start
-        return first, Taps(stop - first, len(outputs), *places, self.weights[own])
-
-    def is_identity(self) -> bool:
-        square = self.source_length == self.output_length
-        return square and np.array_equal(self.sources, self.outputs) and (self.weights == 1).all()
-
-
-def taps_of(bands: Sequence[Band]) -> Taps:
-    """Of adjacent axes, taken as one."""
-    # Rounded products of weights could lift a mean of the largest finite number to infinity.
-    several = sum(band.widest > 1 and not band.is_flat for band in bands) > 1
-    margin = 1 - 2.0**-21 if several else 1
-    taps = Taps(1, 1, np.array([0]), np.array([0]), np.array([margin], np.float32))
-    for band in bands:
-        taps = taps.times(_written_out(band))
-    return taps
-
-
-def _written_out(band: Band) -> Taps:
-    starts, weights = band.taps(range(band.output_length))
-    kept = weights != 0
-    kept[:, 0] |= ~kept.any(axis=1)  # An output without taps must still be set to zero.
-    outputs, offsets = np.nonzero(kept)
-    sources = (starts[outputs] + offsets).clip(max=band.source_length - 1)
-    return Taps(band.source_length, band.output_length, sources, outputs, weights[kept])
 
 
 class Stretch(NamedTuple):
@@ -92,34 +27,46 @@ class Stretch(NamedTuple):
     repeats: int
 
 
-class Cut:
-    """An axis in panels, with totals of the work that one line takes along it.
+@dataclass
+class Work:
+    """What one line takes along a whole axis."""
 
-    Panels with the same products are of one *kind*, and equal weights are held once. The data
-    comes in `terms`, and a panel's sources start and stop at multiples of `grain`.
+    panels: int = 0
+    source_chunks: int = 0
+    output_chunks: int = 0
+    blocks: int = 0
+    products: int = 0
+    products_ns: float = 0
+
+
+class Cut:
+    """An axis in panels. Those with the same blocks are of one *kind*.
+
+    Panels that share chunks take them from one series along the axis. Others each have their own.
     """
 
-    def __init__(self, stretches: list[Stretch], dtype: DType, terms: int, grain: int) -> None:
-        self.dtype, self.terms = dtype, terms
-        self.width = 1  # The columns of weights. Even transposes have one, as no tensor is empty.
+    def __init__(self, stretches: list[Stretch], recipe: Recipe, shares_chunks: bool) -> None:
+        self.recipe = recipe
+        self.table = WeightTable(recipe.dtype)
+        self.work = Work()
         self.most_sources = self.most_outputs = 0  # of one panel
-        self.panels = self.source_chunks = self.output_chunks = self.products = 0
-        self.copies = self.products_ns = 0.0  # The copies are those out of PSUM.
         self.too_large = False
         self._edges = np.array([0])  # between the outputs of all the panels, with both ends
         self._stretches: list[tuple[Any, ...]] = []
-        self._kinds: dict[tuple[Product, ...], int] = {}
-        self._held: dict[bytes, tuple[int, Taps]] = {}  # Each product's first column, and band.
+        self._kinds: dict[tuple[Block, ...], int] = {}
+        self._constants = 0
 
         for taps, panels, repeats in stretches:
             places, stops = [], []
             for outputs in panels:
-                source, panel = taps.part(outputs, grain)
-                kind = self._add_panel(panel, repeats)
-                places.append((source, panel.source_length, outputs.start, len(outputs), kind))
+                sources = taps.reach(outputs)
+                if shares_chunks:
+                    sources = self._in_whole_chunks(sources, taps.source_length)
+                kind = self._add_panel(taps.part(sources, outputs), repeats)
+                places.append((sources.start, len(sources), outputs.start, len(outputs), kind))
                 stops.append(outputs.stop)
-                numbers = 5 * len(places) + 4 * sum(map(len, self._kinds))
-                if self.width * dtype.itemsize > SBUF_BYTES or numbers > costs.MAX_CONSTANTS:
+                self._constants += len(places[-1])
+                if self.table.size > SBUF_BYTES or self._constants > costs.MAX_CONSTANTS:
                     self.too_large = True  # A hopeless cut ends early.
                     return
             self._stretches.append((repeats, taps.source_length, taps.output_length, tuple(places)))
@@ -135,55 +82,28 @@ class Cut:
 
     def argument(self, first_weight: int, seam: int) -> tuple[Any, ...]:
         """For the kernel. The second core starts at the output `seam`, or 0 if both do all."""
-        return tuple(self._stretches), tuple(self._kinds), first_weight, seam
+        return tuple(self._stretches), tuple(self._kinds), self.recipe.overlap, first_weight, seam
 
-    def weights(self) -> Weights:
-        """Those of every product, side by side."""
-        table = np.zeros((PARTITIONS, self.width), self.dtype)
-        for column, taps in self._held.values():
-            table[taps.sources, column + taps.outputs] = taps.weights
-        return table
+    def _in_whole_chunks(self, sources: range, length: int) -> range:
+        first, last = self.recipe.chunks_of(np.array([sources[0], sources[-1]])) * self.recipe.step
+        return range(first, min(last + PARTITIONS, length))
 
     def _add_panel(self, panel: Taps, repeats: int) -> int:
         """Count its work, and give its kind."""
-        products = tuple(self._products(panel))
+        recipe, work = self.recipe, self.work
+        blocks = tuple(blocks_of(panel, recipe, self.table))
         self.most_sources = max(self.most_sources, panel.source_length)
         self.most_outputs = max(self.most_outputs, panel.output_length)
-        self.source_chunks += repeats * chunk_count(panel.source_length)
-        self.output_chunks += repeats * chunk_count(panel.output_length)
-        self.panels += repeats
-        self.products += repeats * len(products)
-        self.copies += repeats / lines_at_once(panel.output_length)
-        for _chunk, _output, outputs, column in products:
-            float32 = self.dtype == np.float32 and column != TRANSPOSE
-            self.products_ns += repeats * costs.product_ns(outputs, float32)
-        return self._kinds.setdefault(products, len(self._kinds))
-
-    def _products(self, panel: Taps) -> Iterator[Product]:
-        """One for each chunk, each of the two banks of PSUM that it reaches, and each term."""
-        # A transpose takes a quarter of the time of a product in float32.
-        transposes = self.dtype == np.float32 and panel.is_identity()
-        chunks, partitions = np.divmod(panel.sources, PARTITIONS)
-        pairs = 2 * chunks + panel.outputs // BANK
-        order = np.argsort(pairs, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1):
-            chunk, first = int(chunks[own[0]]) * self.terms, int(panel.outputs[own[0]])
-            outputs, weights = panel.outputs[own] - first, panel.weights[own]
-            count = int(outputs[-1]) + 1
-            taps = Taps(PARTITIONS, count, partitions[own], outputs, weights)
-            column = TRANSPOSE if transposes else self._hold(taps)
-            for term in range(self.terms):
-                yield chunk + term, first, count, column
-            if self.dtype == "bfloat16":  # The weights' remainders meet only the data's first term.
-                remainders = weights - weights.astype(self.dtype)
-                if (abs(remainders) > 2.0**-17 * abs(weights)).any():  # or they are past 16 bits
-                    yield chunk, first, count, self._hold(taps._replace(weights=remainders))
-
-    def _hold(self, taps: Taps) -> int:
-        """The first column of a product's weights."""
-        weights = taps.weights.astype(self.dtype)
-        key = taps.sources.tobytes() + taps.outputs.tobytes() + weights.tobytes()
-        if key not in self._held:
-            self._held[key] = self.width, taps
-            self.width += taps.output_length
-        return self._held[key][0]
+        work.panels += repeats
+        work.source_chunks += repeats * chunk_count(panel.source_length, recipe.overlap)
+        work.output_chunks += repeats * chunk_count(panel.output_length)
+        work.blocks += repeats * len(blocks)
+        for block in blocks:
+            work.products += repeats * len(block)
+            for _chunk, _output, outputs, column in block:
+                float32 = recipe.dtype == np.float32 and column != TRANSPOSE
+                work.products_ns += repeats * costs.product_ns(outputs, float32)
+        if blocks not in self._kinds:
+            self._kinds[blocks] = len(self._kinds)
+            self._constants += costs.count_constants(blocks)
+        return self._kinds[blocks]

@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_samples._kernels.chip import PARTITIONS
-from nki_samples._kernels.resample.tensor import SCALAR_TIME, chunk_batches, tensor_resample_kernel
+from nki_samples._kernels.resample.tensor import chunk_batches, chunk_count, tensor_resample_kernel
+from nki_samples._kernels.resample.tensor_products import LINES_AT_ONCE, SCALAR_TIME
 from nki_samples._operators import costs
 from nki_samples._operators.launches import KernelCall
-from nki_samples._operators.resample.tensor_panels import SBUF_BYTES, Cut, chunk_count
+from nki_samples._operators.resample.tensor_panels import SBUF_BYTES, Cut
 
 # In one partition, so that a store takes longer to run than to issue.
 _STORE_BYTES = 4096
+# A store waits for its tile, and holds up the next. So stores are never issued at the full rate.
+_STORE_ISSUES = 1.5
 # The charge for too many instructions to compile. A Vector plan that is this slow has as many.
 _LONG_COMPILE_NS = 500 * costs.MAX_INSTRUCTIONS
 
@@ -28,92 +31,139 @@ class Matrix(NamedTuple):
     cores: int
 
 
+class Sharing(NamedTuple):
+    """Where the second core starts, on the one axis that the cores share out."""
+
+    row_seam: int = 0
+    column_seam: int = 0
+    share: float = 1  # of the work, for the busier core
+
+
 class Plan:
     """A launch of `tensor_resample_kernel`, whose loads aim at `load_size` elements a partition."""
 
     def __init__(self, matrix: Matrix, rows: Cut, columns: Cut, groups: int, load_size: int):
         self.matrix, self.rows, self.columns, self.groups = matrix, rows, columns, groups
-        self.row_chunks = chunk_count(rows.most_sources)
-        column_chunks = chunk_count(matrix.width // groups)
+        self.itemsize = rows.recipe.dtype.itemsize  # in the products
+        self.casts = matrix.itemsize < self.itemsize
+        self.sharing = self._sharing() if matrix.cores > 1 else Sharing()
+
+        # A load takes all the chunks of a panel of rows, and some chunks of columns.
+        self.row_chunks = chunk_count(rows.most_sources, rows.recipe.overlap)
+        column_chunks = chunk_count(matrix.width // groups, columns.recipe.overlap)
         fitting = load_size // (self.row_chunks * groups * PARTITIONS)
         self.load_chunks = max(1, min(fitting, column_chunks))
         self.loads_across = math.ceil(column_chunks / self.load_chunks)
-        self.first_lines, self.second_lines = groups * column_chunks, groups * rows.output_chunks
-        self.casts = matrix.itemsize < rows.dtype.itemsize
+
         depth = math.ceil(_STORE_BYTES / max(2, matrix.itemsize) / columns.most_outputs)
         self.store_depth = min(depth, chunk_count(rows.most_outputs)) if groups == 1 else 1
+        # Two stores keep two engines copying, which only the quick 16-bit products need.
+        self.stores_at_once = 2 if self.itemsize == 2 else 1
 
-        # Two cores share out the panels of one axis: the one that halves more evenly.
-        self.row_seam = self.column_seam = 0
-        self.share = 1.0  # of the busier core
-        if matrix.cores > 1:
-            row_bytes = matrix.new_width * matrix.itemsize
-            self.row_seam, self.share = rows.seam(row_bytes)
-            seam, share = columns.seam(groups * matrix.itemsize)
-            if share < self.share and row_bytes % costs.WORD_BYTES == 0:  # They meet in every row.
-                self.row_seam, self.column_seam, self.share = 0, seam, share
+        # The lines that resize the rows, and those that resize the columns.
+        self.first_lines = groups * column_chunks
+        self.second_lines = groups * rows.work.output_chunks
 
     def fits(self) -> bool:
         rows, columns, groups = self.rows, self.columns, self.groups
         loaded = self.row_chunks * min(self.load_chunks * PARTITIONS * groups, self.matrix.width)
         stored = self.store_depth * columns.most_outputs * groups
         # A load, a panel of columns and a store are filled while the earlier ones are read.
-        turned_chunks = self.load_chunks + 2 * chunk_count(columns.most_sources)
-        turned = turned_chunks * groups * columns.terms * rows.most_outputs
-        held = rows.width + columns.width + 2 * loaded + turned + 2 * stored
+        panel_chunks = chunk_count(columns.most_sources, columns.recipe.overlap)
+        turned_chunks = self.load_chunks + (1 + self.stores_at_once) * panel_chunks
+        turned = turned_chunks * groups * columns.recipe.terms * rows.most_outputs
+        held = rows.table.width + columns.table.width + 2 * loaded + turned + 2 * stored
         return (
-            held * rows.dtype.itemsize <= SBUF_BYTES
+            held * self.itemsize <= SBUF_BYTES
             and max(loaded, stored) <= costs.MAX_TILE
             and costs.count_constants(self._constants()) <= costs.MAX_CONSTANTS
-            and (self.matrix.cores == 1 or self.share < 1)
+            and (self.matrix.cores == 1 or self.sharing.share < 1)
         )
 
     def time_ns(self) -> float:
-        rows, columns, loads, stores = self.rows, self.columns, self._loads(), self._stores()
-        busy_ns, ramp_ns = costs.tile_ns(loads, self._computing_ns(), stores)
+        loads, stores, share = self._loads(), self._stores(), self.sharing.share
+        slowed = stores._replace(dmas=math.ceil(stores.dmas * _STORE_ISSUES))
+        busy_ns, ramp_ns = costs.tile_ns(loads, self._computing_ns(), slowed)
         # The work goes in steps, between a load and a panel in size, and only one step ramps up.
-        steps = rows.panels * math.sqrt(self.loads_across * columns.panels)
-        weights_ns = costs.run_ns((rows.width + columns.width) * rows.dtype.itemsize)
-        ns = costs.LAUNCH_NS + costs.RAMP_NS + weights_ns + self.share * busy_ns + ramp_ns / steps
-
-        instructions = self.first_lines * (rows.products + rows.copies * columns.terms)
-        instructions += self.second_lines * (columns.products + columns.copies)
-        instructions += 2 * (loads.dmas + stores.dmas)  # Each may leave a copy partly empty.
-        instructions += rows.source_chunks * self.loads_across if self.casts else 0
-        return ns + _LONG_COMPILE_NS if self.share * instructions > costs.MAX_INSTRUCTIONS else ns
+        steps = self.rows.work.panels * math.sqrt(self.loads_across * self.columns.work.panels)
+        weights_ns = costs.run_ns(self.rows.table.size + self.columns.table.size)
+        ns = costs.LAUNCH_NS + costs.RAMP_NS + weights_ns + share * busy_ns + ramp_ns / steps
+        if share * self._instructions(loads.dmas + stores.dmas) > costs.MAX_INSTRUCTIONS:
+            ns += _LONG_COMPILE_NS
+        return ns
 
     def call(self) -> KernelCall:
-        table = np.concatenate([self.rows.weights(), self.columns.weights()], axis=1)
+        table = np.concatenate([self.rows.table.array(), self.columns.table.array()], axis=1)
         shape = self.matrix.height, self.matrix.width
         return KernelCall(tensor_resample_kernel, shape, (table, *self._constants()))
 
+    def _sharing(self) -> Sharing:
+        """Of the axis that halves more evenly."""
+        row_bytes = self.matrix.new_width * self.matrix.itemsize
+        row_seam, row_share = self.rows.seam(row_bytes)
+        column_seam, column_share = self.columns.seam(self.groups * self.matrix.itemsize)
+        # Cores that share out the columns meet in every row.
+        if column_share < row_share and row_bytes % costs.WORD_BYTES == 0:
+            return Sharing(column_seam=column_seam, share=column_share)
+        return Sharing(row_seam=row_seam, share=row_share)
+
     def _loads(self) -> costs.Transfers:
         matrix, rows, runs = self.matrix, self.rows, self.loads_across
-        dmas = rows.panels * runs * len(chunk_batches(rows.most_sources, self.row_chunks))
-        ns = rows.source_chunks * runs * costs.run_ns(matrix.width * matrix.itemsize / runs)
+        batches = chunk_batches(rows.most_sources, self.row_chunks, rows.recipe.overlap)
+        dmas = rows.work.panels * runs * len(batches)
+        ns = rows.work.source_chunks * runs * costs.run_ns(matrix.width * matrix.itemsize / runs)
         return costs.Transfers(dmas, ns * 4 / 3 if self.casts else ns, indirect=False)
 
     def _stores(self) -> costs.Transfers:
-        matrix, rows, across = self.matrix, self.rows, self.columns.panels
-        dmas = rows.panels * across * len(chunk_batches(rows.most_outputs, self.store_depth))
+        matrix, rows, across = self.matrix, self.rows, self.columns.work.panels
+        dmas = rows.work.panels * across * len(chunk_batches(rows.most_outputs, self.store_depth))
         runs = across if across > 1 else 1 / self.store_depth  # Whole rows join into one run.
         run_ns = costs.run_ns(matrix.new_width * matrix.itemsize / runs, storing=True)
-        return costs.Transfers(dmas, rows.output_chunks * runs * run_ns, indirect=False)
+        return costs.Transfers(dmas, rows.work.output_chunks * runs * run_ns, indirect=False)
+
+    def _copies(self) -> tuple[float, float]:
+        """Those out of PSUM, after the first products and after the second."""
+        turning = _lines_a_copy(self.load_chunks * self.groups)
+        storing = _lines_a_copy(self.store_depth * self.groups)
+        return (
+            self.first_lines / turning * self.rows.work.blocks * self.columns.recipe.terms,
+            self.second_lines / storing * self.columns.work.blocks,
+        )
 
     def _computing_ns(self) -> float:
         """The longest of the products, the copies out of PSUM and GpSimd's part of the casts."""
-        matrix, rows, columns = self.matrix, self.rows, self.columns
+        matrix, rows, columns = self.matrix, self.rows.work, self.columns.work
         multiplying = self.first_lines * rows.products_ns + self.second_lines * columns.products_ns
+
+        turned = self.first_lines * matrix.new_height * self.columns.recipe.terms
         results = rows.output_chunks * matrix.new_width
-        copied = costs.instruction_cycles(results, self.groups * matrix.itemsize)
-        copied += self.first_lines * matrix.new_height * columns.terms
-        copying = copied * costs.CYCLE_NS / (1 + 1 / SCALAR_TIME)
+        cycles = turned + costs.instruction_cycles(results, self.groups * matrix.itemsize)
+        cycles += sum(self._copies()) * costs.WAIT_CYCLES
+        copying = cycles * costs.CYCLE_NS / (1 + 1 / SCALAR_TIME)
+
         cast = 2 / 3 * rows.source_chunks * matrix.width if self.casts else 0
         return max(multiplying, copying, cast * costs.CYCLE_NS * SCALAR_TIME)
 
+    def _instructions(self, dmas: int) -> float:
+        rows, columns = self.rows.work, self.columns.work
+        products = self.first_lines * rows.products + self.second_lines * columns.products
+        casts = rows.source_chunks * self.loads_across if self.casts else 0
+        # Each DMA may leave a copy partly empty.
+        return products + sum(self._copies()) + casts + 2 * dmas
+
     def _constants(self) -> tuple[Any, ...]:
-        shape = self.matrix.new_height, self.matrix.new_width
-        rows = self.rows.argument(0, self.row_seam)
-        columns = self.columns.argument(self.rows.width, self.column_seam)
-        load_width = self.load_chunks * PARTITIONS
-        return shape, rows, columns, self.columns.terms, self.groups, load_width, self.store_depth
+        recipe = self.columns.recipe
+        return (
+            (self.matrix.new_height, self.matrix.new_width),
+            self.rows.argument(0, self.sharing.row_seam),
+            self.columns.argument(self.rows.table.width, self.sharing.column_seam),
+            recipe.terms,
+            self.groups,
+            self.load_chunks * recipe.step + recipe.overlap,
+            self.store_depth,
+            self.stores_at_once,
+        )
+
+
+def _lines_a_copy(lines: int) -> float:
+    return lines / math.ceil(lines / LINES_AT_ONCE)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nki_samples._kernels.pieces import HALF_OF_PSUM, LONGEST_SUM, MAX_OPERAND
 from nki_samples._kernels.resample.sliding_sum import RADIX, sliding_sum_kernel
-from nki_samples._kernels.resample.tensor import SCALAR_TIME
+from nki_samples._kernels.resample.tensor_products import SCALAR_TIME
 from nki_samples._kernels.resample.vector import vector_resample_kernel
 from nki_samples._kernels.resample.weighted_sums import COPY, DOT, PRODUCTS, SUM, TAPS
 from nki_samples._operators import costs
