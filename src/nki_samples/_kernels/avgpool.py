@@ -62,7 +62,7 @@ def average(src: Tensor, tile: list[Span], pool_size: int, room: int, turn: int)
             turn += 1
         down.append(total(across))
     sums = total(down)
-    if rest == 1 and sums.dtype == src.dtype:
+    if rest == 1.0 and sums.dtype == src.dtype:
         return sums
     means = nl.ndarray(sums.shape, dtype=src.dtype, buffer=nl.sbuf)
     nisa.tensor_scalar(dst=means, data=sums, op0=nl.multiply, operand0=rest)
@@ -144,7 +144,7 @@ def my_half(dst: Tensor, src: Tensor, pool_size: int) -> list[Span]:
             for part in spread(cut([whole], axis, 2)[0], dst, src, most_dmas=1):
                 time += pools_in(part) * pool_size * pool_size + DMA_ELEMENTS
             time *= 1 + SHORTEST_RUN / product(src.shape[axis:]) / 2  # Halves have shorter runs.
-            if least == 0 or time < least:
+            if least == 0.0 or time < least:
                 mine, least = list(whole), time
                 mine[axis] = Span(0, seam) if core_index() == 0 else Span(seam, length - seam)
     return mine

@@ -15,7 +15,7 @@ from nki_samples._kernels.spans import Span, cut, hbm_views, spread
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 TILE_SOURCES = 2048  # at most, in a partition. Scalar fills half of PSUM as Vector reads the other.
-LONGEST_ROW = 272  # Longer rows are cut, so that a window has several to the one that it shares.
+LONGEST_ROW = TILE_SOURCES // 6  # so that even a window of two faces has three rows
 DMA_SOURCES = 200.0  # One more DMA takes as long as this many more sources in each partition.
 MOST_DMAS = 4  # A tile takes several where its partitions differ both in plane and in window.
 

@@ -63,7 +63,7 @@ def choose_copies(part: list[Span], small: Tensor, large: Tensor, most_dmas: int
     work = product(large.shape) // product(small.shape)
     for span in part:
         work *= span.steps + int(span.first_edge or span.last_edge)
-    best, least = [1] * len(part), 2**31 - 1
+    best, least = [1] * len(part), 2_147_483_647
     for axis in range(1, len(part)):
         allowed = most_dmas if axis < len(part) - 1 else 1  # An edge of columns is slow to store.
         for power in range(8):  # 128 planes by 1 piece of the axis, 64 by 2, and so on
