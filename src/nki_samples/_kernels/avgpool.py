@@ -1,6 +1,6 @@
 """Average pooling over square pools that do not overlap.
 
-As in AWS's pooling tutorial, one reduction over a strided view sums many pools, here a tile's.
+As in AWS's pooling tutorial, one reduction over a strided view sums all the pools of a tile.
 
 A sum of finite values can overflow where their mean does not. So the sources are first divided by
 a power of two, which is exact, and the sums are multiplied by what then remains of 1 / area.
@@ -12,7 +12,7 @@ from nki_samples._kernels.spans import DMA_ELEMENTS, SHORTEST_RUN, Span, cut, hb
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 MOST_SOURCES = 8192  # of one load, in a partition
-FEWEST_BYTES = 3200  # A smaller load would end before the next could be issued.
+FEWEST_BYTES = 3600  # A smaller load would end before the next could be issued.
 FEWEST_LOADS = 12  # so that little is left to do after the last
 MOST_TERMS = 256  # A longer float32 sum of equal terms would drift.
 

@@ -18,6 +18,7 @@ TILE_SOURCES = 2048  # at most, in a partition. Scalar fills half of PSUM as Vec
 LONGEST_ROW = TILE_SOURCES // 6  # so that even a window of two faces has three rows
 DMA_SOURCES = 200.0  # One more DMA takes as long as this many more sources in each partition.
 MOST_DMAS = 4  # A tile takes several where its partitions differ both in plane and in window.
+PLANES_PER_ROW = 16  # With more, two cores halve the planes: half of those still fill partitions.
 
 
 @nki.jit
@@ -74,7 +75,7 @@ def double(dst: Tensor, src: Tensor, chunk_size: int | None) -> None:
         for axis in range(1, axes + 1):
             i = trip - axis
             if 0 <= i < len(tiles):
-                if axis == 1:  # Divide by every axis's 4 at the start, so that no sum overflows.
+                if axis == 1:  # Divide by 4 for every axis at the start: then no sum overflows.
                     nisa.activation(dst=data[i], op=nl.copy, data=loaded[i], scale=0.25**axes)
                 dtype = dst.dtype if axis == axes else nl.float32
                 data[i] = double_axis(data[i], tiles[i][axis], dtype)
@@ -131,9 +132,8 @@ def choose_tiles(dst: Tensor, src: Tensor, chunk_size: int | None) -> list[list[
     whole, tiles = [Span(0, src.shape[0])], []
     for length in src.shape[1:]:
         whole.append(Span(0, length - 1, first_edge=True, last_edge=True))
-    # Two cores halve faces or rows, and keep all planes for the partitions, unless planes abound.
-    axis = 1 if src.shape[1] >= src.shape[-2] else 2
-    if src.shape[0] > 16 * (src.shape[axis] - 2):
+    axis = 1 if src.shape[1] >= src.shape[-2] else 2  # Cores halve faces or rows, never columns.
+    if src.shape[0] > PLANES_PER_ROW * (src.shape[axis] - 2):
         axis = 0
     halves = cut([whole], axis, min(core_count(), whole[axis].steps))
     work = product(src.shape) // (PARTITIONS * core_count()) + DMA_SOURCES
@@ -147,7 +147,7 @@ def choose_tiles(dst: Tensor, src: Tensor, chunk_size: int | None) -> list[list[
 
 def cut_into_windows(part: list[Span], room: int, chunk_size: int | None) -> list[list[Span]]:
     tiles, last = [part], len(part) - 1
-    for axis in range(last, 0, -1):  # The windows of a volume take half of the room that is left.
+    for axis in range(last, 0, -1):  # A volume grows twice as much, so its windows get half.
         size = LONGEST_ROW if axis == last else max(room // (last - 1), 2)
         if axis == 1 and chunk_size != None:
             size = min(size, chunk_size)
