@@ -43,7 +43,6 @@ def tensor_resample_kernel(
     groups: int,
     load_width: int,
     store_depth: int,
-    stores_at_once: int,
 ) -> Tensor:
     """Resize the matrix `src` to `shape`, with the weights in `table`.
 
@@ -71,12 +70,12 @@ def tensor_resample_kernel(
                 width = min(load_width, last.source + last.sources - column)
                 resize_rows(resizing, rows, column, width, columns.overlap, turned)
                 column += width - columns.overlap
-            # Earlier stores waited until now, so that there is work while these rows leave PSUM.
-            if len(waiting) >= stores_at_once:
-                resize_columns(resizing, waiting, stores_at_once)
+            # Earlier results waited until now, so that there is work while these rows leave PSUM.
+            if len(waiting) >= 2:
+                fill(waiting, resizing.busy)
                 waiting = []
-            waiting.extend(list_stores(resizing, rows, columns, turned))
-    resize_columns(resizing, waiting, stores_at_once)
+            waiting.extend(list_results(resizing, rows, columns, turned))
+    fill(waiting, resizing.busy)
     return dst
 
 
@@ -120,12 +119,11 @@ def resize_rows(
             terms = []
             for _ in range(resizing.terms):
                 terms.append(sbuf_tile((size, some.size * rows.outputs), dtype))
-            destinations.append(Destination(rows, lines[some.start : some.stop], terms, False))
+            destinations.append(Destination(rows, lines[some.start : some.stop], terms, False, []))
             for index in range(some.size):
                 for term in terms:
                     turned[(some.start + index) % groups].append((term, index * rows.outputs))
-    for pair in intervals(0, len(destinations), 2):
-        fill(destinations[pair.start : pair.stop], resizing.busy)
+    fill(destinations, resizing.busy)
 
 
 def load_rows(resizing: Resizing, rows: Panel, column: int, columns: int) -> list[tuple]:
@@ -154,16 +152,13 @@ def load_rows(resizing: Resizing, rows: Panel, column: int, columns: int) -> lis
     return chunks
 
 
-def list_stores(resizing: Resizing, rows: Panel, columns: Panel, turned: list) -> list[tuple]:
-    """For the outputs of two panels, each a destination and its place in HBM.
-
-    Its lines are either the groups, or adjacent rows, which make long runs.
-    """
+def list_results(resizing: Resizing, rows: Panel, columns: Panel, turned: list) -> list:
+    """The destinations of two panels. Their lines are groups, or adjacent rows for long runs."""
     dst, groups = resizing.dst, resizing.groups
     width, run = dst.shape[1], columns.outputs * groups
     earlier = (columns.source - resizing.first_column) // (PARTITIONS - columns.overlap)
     stop = earlier + chunk_count(columns.sources, columns.overlap)
-    stores = []
+    destinations = []
     for batch in chunk_batches(rows.outputs, resizing.store_depth):
         start, partitions, depth = batch
         lines = []
@@ -175,21 +170,8 @@ def list_stores(resizing: Resizing, rows: Panel, columns: Panel, turned: list) -
         pattern = [[depth * width, partitions], [width, depth], [1, run]]
         offset = (rows.output + start) * width + columns.output * groups
         place = dst.ap(pattern=pattern, offset=offset)
-        stores.append((Destination(columns, lines, [result], groups > 1), place))
-    return stores
-
-
-def resize_columns(resizing: Resizing, stores: list[tuple], at_once: int) -> None:
-    """Make and store the results."""
-    for some in intervals(0, len(stores), at_once):
-        destinations, places = [], []
-        for store in stores[some.start : some.stop]:
-            destination, place = store
-            destinations.append(destination)
-            places.append(place)
-        fill(destinations, resizing.busy)
-        for index in range(some.size):
-            nisa.dma_copy(dst=places[index], src=destinations[index].terms[0])
+        destinations.append(Destination(columns, lines, [result], groups > 1, [place]))
+    return destinations
 
 
 def line_of(chunks: list[tuple], first: int, step: int, count: int) -> list[Tensor]:

@@ -41,13 +41,22 @@ class Destination(nl.NKIObject):
     lines: list  # each a list of chunks
     terms: list  # one tile, or two that add up to the outputs
     interleaved: bool  # or else one line follows another
+    stores: list  # where the tile then goes: a place in HBM, or none
 
 
 def fill(destinations: list[Destination], busy: list[float]) -> None:
-    """Make the outputs of one or two destinations.
+    for some in intervals(0, len(destinations), 2):
+        pair = destinations[some.start : some.stop]
+        fill_pair(pair, busy)
+        for destination in pair:
+            for place in destination.stores:
+                nisa.dma_copy(dst=place, src=destination.terms[0])
 
-    Leaving PSUM takes longer than multiplying, and writes to one tile wait for each other. So the
-    Vector and Scalar engines take a destination each, and are fed in turn.
+
+def fill_pair(destinations: list[Destination], busy: list[float]) -> None:
+    """The Vector and Scalar engines take a destination each, and are fed in turn.
+
+    Leaving PSUM takes longer than multiplying, and writes to one tile wait for each other.
     """
     engines, queues = [], []
     for destination in destinations:
@@ -79,10 +88,11 @@ def book_engine(busy: list[float], terms: list[Tensor]) -> int:
 def multiply(lines: list[list[Tensor]], block: tuple, weights: Tensor) -> Tensor:
     """The block's outputs for each line, in a bank of PSUM each."""
     _chunk, first, width, column = block[0]
+    data = lines[0][0]
     # From trn2 on a transpose keeps its dtype. On trn1 it is a product with the identity.
-    dtype = lines[0][0].dtype if column == TRANSPOSE and is_trn2() else nl.float32
+    dtype = data.dtype if column == TRANSPOSE and is_trn2() else nl.float32
     bank = BANK * itemsize(nl.float32) // itemsize(dtype)
-    sums = psum_tile((lines[0][0].shape[1], len(lines), bank), dtype)
+    sums = psum_tile((data.shape[1], len(lines), bank), dtype)
     for line in range(len(lines)):
         for number in range(len(block)):
             chunk, output, outputs, column = block[number]

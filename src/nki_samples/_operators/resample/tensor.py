@@ -25,7 +25,8 @@ _HEIGHTS = (128, 256, 384, 512, 768, 1024, 1536, 2048)
 _WIDTHS = (128, 256, 512, 1024, 2048)
 _LOAD_SIZES = (4096, 8192, 16_384)
 _MOST_OUTPUTS = 1024  # of a panel of rows
-# Narrow blocks multiply fewer zeros but take more copies, which only slow products repay.
+_FULL_WIDTH = 1024  # A panel of columns with fewer outputs, in all its groups, is narrow.
+# By the weights' dtype. Narrow blocks multiply fewer zeros, but take more copies out of PSUM.
 _NARROWEST = {"float32": 48, "bfloat16": 96, "float16": 192}
 # A core that moves this many elements may need wide blocks, which take fewer instructions.
 _LARGE_JOB, _WIDE = 1 << 25, 384
@@ -114,7 +115,7 @@ def _weight_types(dtype: str, axes: list[Taps]) -> list[type]:
 def _recipes(matrix: Matrix, taps: Taps, weights: DType, terms: int) -> Iterator[Recipe]:
     plain = Recipe(weights, terms, _NARROWEST[weights.name], overlap=0)
     yield plain
-    # Chunks that hold every window whole save a slow product in each block, but there are more.
+    # If chunks hold every window whole, a block needs one product fewer, but an axis more chunks.
     overlap = int((taps.last_sources() - taps.sources).max())
     if weights == np.float32 and 0 < overlap < PARTITIONS // 2:
         yield plain._replace(overlap=overlap)
@@ -128,7 +129,7 @@ def _column_cuts(taps: Taps, groups: int, recipe: Recipe) -> Iterator[Cut]:
     length = taps.output_length
     grain = PARTITIONS if taps.is_identity() else costs.WORD_BYTES  # whole transposes, or words
     # Narrow panels help only an axis that has few, or that many groups share.
-    widths = [w for w in _WIDTHS if length <= 32 * w or w * groups >= 1024]
+    widths = [w for w in _WIDTHS if length <= 32 * w or w * groups >= _FULL_WIDTH]
     for count in sorted({math.ceil(length / width) for width in widths}):
         width = math.ceil(length / count / grain) * grain
         panels = [range(start, min(start + width, length)) for start in range(0, length, width)]

@@ -57,12 +57,14 @@ class Plan:
 
         depth = math.ceil(_STORE_BYTES / max(2, matrix.itemsize) / columns.most_outputs)
         self.store_depth = min(depth, chunk_count(rows.most_outputs)) if groups == 1 else 1
-        # Two stores keep two engines copying, which only the quick 16-bit products need.
-        self.stores_at_once = 2 if self.itemsize == 2 else 1
 
-        # The lines that resize the rows, and those that resize the columns.
+        # The first products resize the rows, and the second the columns. Copies empty their PSUM.
         self.first_lines = groups * column_chunks
         self.second_lines = groups * rows.work.output_chunks
+        first_blocks = self.first_lines * rows.work.blocks * columns.recipe.terms
+        second_blocks = self.second_lines * columns.work.blocks
+        self.first_copies = first_blocks / _lines_a_copy(self.load_chunks * groups)
+        self.second_copies = second_blocks / _lines_a_copy(self.store_depth * groups)
 
     def fits(self) -> bool:
         rows, columns, groups = self.rows, self.columns, self.groups
@@ -70,7 +72,7 @@ class Plan:
         stored = self.store_depth * columns.most_outputs * groups
         # A load, a panel of columns and a store are filled while the earlier ones are read.
         panel_chunks = chunk_count(columns.most_sources, columns.recipe.overlap)
-        turned_chunks = self.load_chunks + (1 + self.stores_at_once) * panel_chunks
+        turned_chunks = self.load_chunks + 3 * panel_chunks  # Two panels may wait.
         turned = turned_chunks * groups * columns.recipe.terms * rows.most_outputs
         held = rows.table.width + columns.table.width + 2 * loaded + turned + 2 * stored
         return (
@@ -121,15 +123,6 @@ class Plan:
         run_ns = costs.run_ns(matrix.new_width * matrix.itemsize / runs, storing=True)
         return costs.Transfers(dmas, rows.work.output_chunks * runs * run_ns, indirect=False)
 
-    def _copies(self) -> tuple[float, float]:
-        """Those out of PSUM, after the first products and after the second."""
-        turning = _lines_a_copy(self.load_chunks * self.groups)
-        storing = _lines_a_copy(self.store_depth * self.groups)
-        return (
-            self.first_lines / turning * self.rows.work.blocks * self.columns.recipe.terms,
-            self.second_lines / storing * self.columns.work.blocks,
-        )
-
     def _computing_ns(self) -> float:
         """The longest of the products, the copies out of PSUM and GpSimd's part of the casts."""
         matrix, rows, columns = self.matrix, self.rows.work, self.columns.work
@@ -137,8 +130,10 @@ class Plan:
 
         turned = self.first_lines * matrix.new_height * self.columns.recipe.terms
         results = rows.output_chunks * matrix.new_width
-        cycles = turned + costs.instruction_cycles(results, self.groups * matrix.itemsize)
-        cycles += sum(self._copies()) * costs.WAIT_CYCLES
+        stride = self.groups * matrix.itemsize
+        first = costs.instruction_cycles(turned / self.first_copies)
+        second = costs.instruction_cycles(results / self.second_copies, stride)
+        cycles = self.first_copies * first + self.second_copies * second
         copying = cycles * costs.CYCLE_NS / (1 + 1 / SCALAR_TIME)
 
         cast = 2 / 3 * rows.source_chunks * matrix.width if self.casts else 0
@@ -148,8 +143,9 @@ class Plan:
         rows, columns = self.rows.work, self.columns.work
         products = self.first_lines * rows.products + self.second_lines * columns.products
         casts = rows.source_chunks * self.loads_across if self.casts else 0
-        # Each DMA may leave a copy partly empty.
-        return products + sum(self._copies()) + casts + 2 * dmas
+        # The last load and the last stores of a panel of rows may leave a line without a partner.
+        lone = rows.blocks * self.columns.recipe.terms + rows.panels * columns.blocks
+        return products + self.first_copies + self.second_copies + lone + casts + dmas
 
     def _constants(self) -> tuple[Any, ...]:
         recipe = self.columns.recipe
@@ -161,9 +157,9 @@ class Plan:
             self.groups,
             self.load_chunks * recipe.step + recipe.overlap,
             self.store_depth,
-            self.stores_at_once,
         )
 
 
 def _lines_a_copy(lines: int) -> float:
+    """On average, where `lines` are multiplied together."""
     return lines / math.ceil(lines / LINES_AT_ONCE)
