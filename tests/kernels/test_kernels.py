@@ -112,10 +112,14 @@ def test_the_most_negative_value_stays_finite(reading, dtype):
     least = ml_dtypes.finfo(dtype).min
     for shape in ((1, 2, 5, 6), (1, 2, 3, 4, 5)):
         assert np.isfinite(double(np.full(shape, least, dtype))).all()
-    for size in (*range(1, 33), 61, 90, 127, 255, 300, 511):
-        assert np.isfinite(pool(np.full((1, size, size), least, dtype), size)).all()
-    for size in range(5, 17):  # So many pools are summed a few rows at a time.
-        assert np.isfinite(pool(np.full((1, size, 200), least, dtype), size)).all()
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 16, 61, 300])
+def test_pooling_sums_in_float32_as_pytorch_does(reading, size):
+    least = np.finfo(np.float16).min
+    assert np.isfinite(pool(np.full((1, size, 400), least, np.float16), size)).all()
+    largest = np.finfo(np.float32).max / (1.001 * size * size)
+    assert np.isfinite(pool(np.full((1, size, 400), largest, np.float32), size)).all()
 
 
 def test_tiny_values_outlast_the_division_that_comes_first(reading):

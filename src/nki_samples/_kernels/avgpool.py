@@ -1,9 +1,6 @@
 """Average pooling over square pools that do not overlap.
 
 As in AWS's pooling tutorial, one reduction over a strided view sums all the pools of a tile.
-
-A sum of finite values can overflow where their mean does not. So the sources are first divided by
-a power of two, which is exact, and the sums are multiplied by what then remains of 1 / area.
 """
 
 from nki_samples._kernels.chip import check_data, core_count, core_index, itemsize
@@ -37,40 +34,29 @@ def tensor_avgpool_kernel(in_tensor: Tensor, pool_size: int) -> Tensor:
         if dst.shape[2] * itemsize(dtype) == 2:  # Lone 16-bit outputs are slow to store: take four.
             wanted = max(wanted, 4 * min(pool_size * pool_size, MOST_SOURCES))
         room = min(max(wanted, FEWEST_BYTES // itemsize(dtype)), MOST_SOURCES)
-        tiles = cut_into_tiles(part, room, pool_size)
-        for number in range(len(tiles)):
-            means = average(src, tiles[number], pool_size, room, number)
-            nisa.dma_copy(dst=hbm_views(dst, tiles[number])[0], src=means)
+        for tile in cut_into_tiles(part, room, pool_size):
+            nisa.dma_copy(dst=hbm_views(dst, tile)[0], src=average(src, tile, pool_size, room))
     return out_tensor
 
 
-def average(src: Tensor, tile: list[Span], pool_size: int, room: int, turn: int) -> Tensor:
+def average(src: Tensor, tile: list[Span], pool_size: int, room: int) -> Tensor:
     """A tile with more sources than `room` goes in pieces: some rows and columns of each pool."""
-    shrink, rest = scales(pool_size * pool_size, src.dtype)
     width = min(pool_size, MOST_TERMS)
     height, down = room // (pools_in(tile) * width), []
     for top in range(0, pool_size, height):
         rows, across = Span(top, min(height, pool_size - top)), []
         for left in range(0, pool_size, width):
-            data, pools = load(src, tile, pool_size, rows, Span(left, min(width, pool_size - left)))
-            # In bfloat16 two engines take turns, since neither alone keeps up with the loads.
-            if shrink < 1 and src.dtype == nl.bfloat16 and turn % 2 == 0:
-                nisa.tensor_scalar(dst=data, data=data, op0=nl.multiply, operand0=shrink)
-            elif shrink < 1:
-                nisa.activation(dst=data, op=nl.copy, data=data, scale=shrink)
-            across.append(sum_pools(pools))
-            turn += 1
+            columns = Span(left, min(width, pool_size - left))
+            across.append(sum_pools(load(src, tile, pool_size, rows, columns)))
         down.append(total(across))
     sums = total(down)
-    if rest == 1.0 and sums.dtype == src.dtype:
-        return sums
     means = nl.ndarray(sums.shape, dtype=src.dtype, buffer=nl.sbuf)
-    nisa.tensor_scalar(dst=means, data=sums, op0=nl.multiply, operand0=rest)
+    nisa.activation(dst=means, op=nl.copy, data=sums, scale=1.0 / (pool_size * pool_size))
     return means
 
 
-def load(src: Tensor, tile: list[Span], side: int, rows: Span, columns: Span) -> tuple[Tensor, ...]:
-    """These rows and columns of each pool: as loaded, and as (partition, y, x, row, column)."""
+def load(src: Tensor, tile: list[Span], side: int, rows: Span, columns: Span) -> Tensor:
+    """These rows and columns of each pool, as (partition, y, x, row, column)."""
     down, along = sources(tile[1], side, rows), sources(tile[2], side, columns)
     height, width = rows.steps, columns.steps
     if src.shape[2] - along.steps < width and width == side:
@@ -80,7 +66,7 @@ def load(src: Tensor, tile: list[Span], side: int, rows: Span, columns: Span) ->
     data = nl.ndarray((partitions, size), dtype=src.dtype, buffer=nl.sbuf)
     nisa.dma_copy(dst=data, src=view)
     pools = [[size, partitions], [height * row, size // (height * row)], [width, row // width]]
-    return data, data.ap(pattern=pools + [[row, height], [1, width]])
+    return data.ap(pattern=pools + [[row, height], [1, width]])
 
 
 def sources(pools: Span, side: int, within: Span) -> Span:
@@ -107,16 +93,6 @@ def total(terms: list[Tensor]) -> Tensor:
         nisa.tensor_tensor(dst=sums, data1=terms[0], data2=term, op=nl.add)
         terms[0] = sums
     return terms[0]
-
-
-def scales(area: int, dtype: str) -> tuple[float, float]:
-    """For the sources and for their sums. float16 is summed in float32, where it has room."""
-    power = 1.0
-    while power < area and dtype != nl.float16:
-        power *= 2
-    rest = power / area
-    # Close above 1, a scale that was rounded up could take the largest float32 to infinity.
-    return 1 / power, rest - 2.0**-23 if 1 < rest < 1.28 else rest
 
 
 def pools_in(part: list[Span]) -> int:

@@ -81,7 +81,8 @@ class PassPlanner:
         self, blocks: _Blocks, sources: Shape, outputs: Shape
     ) -> tuple[Work, list[_TileStep]]:
         options = []
-        for order in permutations(self.along) if self.arithmetic.commutes else [tuple(self.along)]:
+        given = tuple(self.along)
+        for order in permutations(sorted(given)) if self.arithmetic.commutes else [given]:
             steps = list(self._in_order(order, blocks, sources, outputs))
             options.append((self._weighed(steps, blocks, outputs), steps))
         return min(options, key=lambda option: (not option[0].fits, option[0].ns))
