@@ -7,6 +7,7 @@ test_subset.py refuses the forms that can be seen in the source.
 import ast
 import inspect
 import os
+from copy import deepcopy
 from functools import cache, partial
 from itertools import pairwise
 from unittest.mock import patch
@@ -23,6 +24,7 @@ from nki_samples._runtime import launch as launching
 from nki_samples._runtime.backend import CORE_COUNT
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 from nki_samples.emulator._reach import reachable
+from nki_samples.emulator._subset import rejections
 from nki_samples.emulator._trace import recording
 from tests.kernels.test_subset import functions_of
 
@@ -191,6 +193,42 @@ def test_no_banned_form(calls, chip, cores):
 )
 def test_the_named_kernels_are_shallower_still(name):
     assert 0 < depth(inspect.unwrap(getattr(nki_samples, name))) <= 2
+
+
+class Watched(ast.NodeTransformer):
+    """Spells `a == b` as `(left := a) == compared(left, b)`, and likewise `!=`, `<=` and `>`."""
+
+    def visit_Compare(self, node):
+        self.generic_visit(node)
+        operands = [node.left, *node.comparators]
+        for at, op in enumerate(node.ops):
+            if isinstance(op, ast.Eq | ast.NotEq | ast.LtE | ast.Gt):
+                name = f"left_{node.lineno}_{node.col_offset}_{at}"
+                operands[at] = ast.NamedExpr(ast.Name(name, ast.Store()), operands[at])
+                pair = [ast.Name(name, ast.Load()), operands[at + 1]]
+                operands[at + 1] = ast.Call(ast.Name("compared", ast.Load()), pair, [])
+        return ast.copy_location(ast.Compare(operands[0], node.ops, operands[1:]), node)
+
+
+@pytest.mark.slow
+def test_no_float_is_compared_with_an_equal_integer(monkeypatch):
+    """To the parser's predecessor they differ, and then the first is the greater."""
+    found = set()
+
+    def compared(left, right):
+        if {type(left), type(right)} == {int, float} and left == right:
+            found.add(inspect.currentframe().f_back.f_code.co_name)
+        return right
+
+    rejections(*functions_of(KERNELS))  # This respells them too, once and for good.
+    for function in functions_of(KERNELS):
+        tree = Watched().visit(deepcopy(reachable(function)[0].tree))
+        module = ast.fix_missing_locations(ast.Module([tree], []))
+        constants = compile(module, function.__code__.co_filename, "exec").co_consts
+        monkeypatch.setattr(function, "__code__", next(filter(inspect.iscode, constants)))
+        monkeypatch.setitem(function.__globals__, "compared", compared)
+    assert list(launches_of(checked(), "trn2", "2"))
+    assert not found
 
 
 @nki.jit

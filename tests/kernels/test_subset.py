@@ -83,6 +83,9 @@ def syntax_doubt(node):
             return "a dict key that is not a string"
         case ast.Constant(value=int(value)) if value not in INT32:
             return "an integer beyond 32 bits"
+        case ast.BinOp(ast.Constant(int()), ast.Pow() | ast.LShift(), ast.Constant(int())):
+            if eval(ast.unparse(node)) not in INT32:
+                return "a power beyond int32"
         case ast.Call(func=ast.Name("isinstance")) if ast.unparse(node.args[1]) != "int":
             return "isinstance of anything but int"
         case ast.Call(func=ast.Name("min" | "max"), args=[_, _, _, *_]):
@@ -200,7 +203,7 @@ def doubtful(x, *rest):
     c: list[int] = min(range(a), b, c)
     tail = x[1:]
     x[-1] = tail.pop()
-    x.first.size = x[0].size if x else 0
+    x.first.size = x[0].size if x else 2**31 - 1
     if x is None or x[0].shape or any(x) or isinstance(x, float):
         return f"{a:3}", {1: b}, math.prod(c), x.permute((1, 0)), 2147483648, inspect
 
@@ -211,7 +214,7 @@ def test_the_check_can_fail():
     for expected in (
         *("star or", "unpacking", "Is syntax", "builtin any", "isinstance", "format spec"),
         *("more than two", "local annotation", "range outside", "in a header"),
-        *("negative index", "list's slice", "anything but a name", "may skip"),
+        *("negative index", "list's slice", "anything but a name", "may skip", "a power"),
         *("dict key", "math.prod", "method permute", "32 bits", "module inspect"),
     ):
         assert expected in found
