@@ -28,7 +28,7 @@ class Stretch(NamedTuple):
 
 
 @dataclass
-class Work:
+class LineWork:
     """What one line takes along a whole axis."""
 
     panels: int = 0
@@ -48,7 +48,7 @@ class Cut:
     def __init__(self, stretches: list[Stretch], recipe: Recipe, shares_chunks: bool) -> None:
         self.recipe = recipe
         self.table = WeightTable(recipe.dtype)
-        self.work = Work()
+        self.work = LineWork()
         self.most_sources = self.most_outputs = 0  # of one panel
         self.too_large = False
         self._edges = np.array([0])  # between the outputs of all the panels, with both ends

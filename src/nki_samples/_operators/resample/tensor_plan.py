@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
     cores: int
 
 
-class Sharing(NamedTuple):
+class Seams(NamedTuple):
     """Where the second core starts, on the one axis that the cores share out."""
 
     row_seam: int = 0
@@ -46,7 +46,7 @@ class Plan:
         self.matrix, self.rows, self.columns, self.groups = matrix, rows, columns, groups
         self.itemsize = rows.recipe.dtype.itemsize  # in the products
         self.casts = matrix.itemsize < self.itemsize
-        self.sharing = self._sharing() if matrix.cores > 1 else Sharing()
+        self.seams = self._seams() if matrix.cores > 1 else Seams()
 
         # A load takes all the chunks of a panel of rows, and some chunks of columns.
         self.row_chunks = chunk_count(rows.most_sources, rows.recipe.overlap)
@@ -79,11 +79,11 @@ class Plan:
             held * self.itemsize <= SBUF_BYTES
             and max(loaded, stored) <= costs.MAX_TILE
             and costs.count_constants(self._constants()) <= costs.MAX_CONSTANTS
-            and (self.matrix.cores == 1 or self.sharing.share < 1)
+            and (self.matrix.cores == 1 or self.seams.share < 1)
         )
 
     def time_ns(self) -> float:
-        loads, stores, share = self._loads(), self._stores(), self.sharing.share
+        loads, stores, share = self._loads(), self._stores(), self.seams.share
         slowed = stores._replace(dmas=math.ceil(stores.dmas * _STORE_ISSUES))
         busy_ns, ramp_ns = costs.tile_ns(loads, self._computing_ns(), slowed)
         # The work goes in steps, between a load and a panel in size, and only one step ramps up.
@@ -99,15 +99,15 @@ class Plan:
         shape = self.matrix.height, self.matrix.width
         return KernelCall(tensor_resample_kernel, shape, (table, *self._constants()))
 
-    def _sharing(self) -> Sharing:
+    def _seams(self) -> Seams:
         """Of the axis that halves more evenly."""
         row_bytes = self.matrix.new_width * self.matrix.itemsize
         row_seam, row_share = self.rows.seam(row_bytes)
         column_seam, column_share = self.columns.seam(self.groups * self.matrix.itemsize)
         # Cores that share out the columns meet in every row.
         if column_share < row_share and row_bytes % costs.WORD_BYTES == 0:
-            return Sharing(column_seam=column_seam, share=column_share)
-        return Sharing(row_seam=row_seam, share=row_share)
+            return Seams(column_seam=column_seam, share=column_share)
+        return Seams(row_seam=row_seam, share=row_share)
 
     def _loads(self) -> costs.Transfers:
         matrix, rows, runs = self.matrix, self.rows, self.loads_across
@@ -151,8 +151,8 @@ class Plan:
         recipe = self.columns.recipe
         return (
             (self.matrix.new_height, self.matrix.new_width),
-            self.rows.argument(0, self.sharing.row_seam),
-            self.columns.argument(self.rows.table.width, self.sharing.column_seam),
+            self.rows.argument(0, self.seams.row_seam),
+            self.columns.argument(self.rows.table.width, self.seams.column_seam),
             recipe.terms,
             self.groups,
             self.load_chunks * recipe.step + recipe.overlap,
