@@ -9,8 +9,8 @@ from nki_samples._kernels.spans import DMA_ELEMENTS, SHORTEST_RUN, Span, cut, hb
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 MOST_SOURCES = 8192  # of one load, in a partition
-FEWEST_BYTES = 3600  # A smaller load would end before the next could be issued.
-FEWEST_LOADS = 12  # so that little is left to do after the last
+FEWEST_BYTES = 4096  # A smaller load would end before the next could be issued.
+FEWEST_LOADS = 8  # so that little is left to do after the last
 MOST_TERMS = 256  # A longer float32 sum of equal terms would drift.
 
 
