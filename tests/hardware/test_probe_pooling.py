@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nki_samples._kernels.max_pool.gradient import quotient
-from nki_samples._kernels.max_pool.passes import select
+from nki_samples._kernels.max_pool.indices import select
 from nki_samples._runtime.nki import nisa, nki, nl
 from tests.hardware.probing import load, tile
 from tests.support import FLOATS
