@@ -75,25 +75,30 @@ def launches_of(calls, chip, cores):
     environment = patch.dict(os.environ, {OVERRIDE: chip, CORE_COUNT: cores})
     for function in calls:
         spy = patch.object(launching, "_call", wraps=launching._call)
-        with environment, spy as called, retyped_views_refused(), recording() as launches:
+        with environment, spy as called, patterns_of_views_refused(), recording() as launches:
             function()
         for made, launch in zip(called.call_args_list, launches, strict=True):
             yield *made.args[:2], [step for trace in launch.cores for step in trace]
 
 
-def retyped_views_refused():
-    """AWS's kernels never `reshape` a view of another dtype, nor leave its dtype to `ap`."""
-    plain_ap, plain_reshape = Tensor.ap, Tensor.reshape
+def patterns_of_views_refused():
+    """AWS's kernels only slice what `view` gives, and NKI 0.3's guide allows it no `ap`."""
+    views, plain_view = {}, Tensor.view
 
-    def ap(tensor, *args, dtype=None, **options):
-        assert dtype or tensor.dtype == tensor.allocation.dtype, "`ap` of a retyped view"
-        return plain_ap(tensor, *args, dtype=dtype, **options)
+    def view(tensor, dtype):
+        result = plain_view(tensor, dtype)
+        views[id(result)] = result
+        return result
 
-    def reshape(tensor, shape):
-        assert tensor.dtype == tensor.allocation.dtype, "`reshape` of a retyped view"
-        return plain_reshape(tensor, shape)
+    def checked_method(method):
+        def call(tensor, *args, **options):
+            assert id(tensor) not in views, f"`{method.__name__}` of a `view`"
+            return method(tensor, *args, **options)
 
-    return patch.multiple(Tensor, ap=ap, reshape=reshape)
+        return call
+
+    ap, reshape = checked_method(Tensor.ap), checked_method(Tensor.reshape)
+    return patch.multiple(Tensor, view=view, ap=ap, reshape=reshape)
 
 
 def faults(kernel, arguments, instructions):

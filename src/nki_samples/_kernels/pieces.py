@@ -62,19 +62,21 @@ def at_sources(piece: Piece, tile: Tensor, tap: int, taps: int = 0) -> Tensor:
     outer, along, inner = each.source_strides
     first = run.source - each.first_source + tap * each.dilation
     strides = (outer, run.advance * along, inner, each.dilation * along)
-    return walk(piece, tile, first * along, strides, taps)
+    return walk(piece, tile, first * along, strides, taps, tile.dtype)
 
 
 def at_outputs(piece: Piece, tile: Tensor, taps: int = 0) -> Tensor:
     """Each output, once or as often as `taps`."""
     outer, along, inner = piece.of.output_strides
     strides = (outer, piece.run.period * along, inner, 0)
-    return walk(piece, tile, piece.run.output * along, strides, taps)
+    return walk(piece, tile, piece.run.output * along, strides, taps, tile.dtype)
 
 
-def at_weights(piece: Piece, table: Tensor, tap: int, taps: int = 0) -> Tensor:
-    slots, run = table.shape[1] // piece.of.count, piece.run
-    return walk(piece, table, run.output * slots + tap, (0, run.period * slots, 0, 1), taps)
+def at_weights(piece: Piece, tap: int, taps: int = 0, dtype: str = nl.float32) -> Tensor:
+    """Those of the pass's table. As uint32 they are predicates."""
+    table, run = piece.of.weights, piece.run
+    slots = table.shape[1] // piece.of.count
+    return walk(piece, table, run.output * slots + tap, (0, run.period * slots, 0, 1), taps, dtype)
 
 
 def windows_of(piece: Piece, tile: Tensor, tap: int, taps: int, fill: float) -> Tensor:
@@ -83,7 +85,7 @@ def windows_of(piece: Piece, tile: Tensor, tap: int, taps: int, fill: float) -> 
     if not piece.of.masked:
         return sources
     kept = sbuf_tile(sources.shape, sources.dtype)
-    present = at_weights(piece, piece.of.weights.view(nl.uint32), tap, taps)
+    present = at_weights(piece, tap, taps, nl.uint32)
     nisa.memset(dst=kept, value=fill, engine=nisa.engine.gpsimd)
     nisa.tensor_copy_predicated(dst=kept, src=sources, predicate=present)
     return kept
@@ -93,7 +95,9 @@ def reduce_taps(dst: Tensor, op: Any, windows: Tensor) -> None:
     nisa.tensor_reduce(dst=dst, op=op, data=windows, axis=(len(windows.shape) - 1,))
 
 
-def walk(piece: Piece, tile: Tensor, offset: int, strides: tuple, taps: int) -> Tensor:
+def walk(
+    piece: Piece, tile: Tensor, offset: int, strides: tuple, taps: int, dtype: str = nl.float32
+) -> Tensor:
     """`strides` lead along outer, the run and inner from `offset`, and then from tap to tap."""
     pattern = [[tile.shape[1], piece.shape[0]]]
     for dimension in range(3):
@@ -104,4 +108,4 @@ def walk(piece: Piece, tile: Tensor, offset: int, strides: tuple, taps: int) -> 
         pattern.append([1, 1])
     if taps > 0:
         pattern.append([strides[3] if taps > 1 else 1, taps])
-    return tile.ap(pattern=pattern, offset=offset, dtype=tile.dtype)
+    return tile.ap(pattern=pattern, offset=offset, dtype=dtype)

@@ -146,7 +146,7 @@ def route_taps(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor
         is_last, own, held = tap == taps - 1, at_sources(piece, offsets, tap), width
         rests.append(outputs[1] if goes_on and is_last else sbuf_tile(shape, rest_dtype))
         if piece.of.table != NO_TABLE:
-            firsts = at_weights(piece, piece.of.weights, tap)
+            firsts = at_weights(piece, tap)
             nisa.tensor_tensor(dst=rests[tap], data1=own, data2=firsts, op=nl.subtract)
         else:
             first = int(piece.run.weights[min(tap, len(piece.run.weights) - 1)]) - 1
@@ -166,7 +166,7 @@ def route_taps(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor
 def route_windows(piece: Piece, grad: Tensor, offsets: Tensor, outputs: list[Tensor]) -> None:
     """For an axis that the pooling enlarged, so that many windows hold each source."""
     taps = piece.run.span
-    firsts = at_weights(piece, piece.of.weights, 0, taps)
+    firsts = at_weights(piece, 0, taps)
     rests = with_tile(at_sources(piece, offsets, 0, taps), nl.subtract, firsts, nl.float32)
     misses = quotient(rests, piece.of.options[0], nl.int16)
     chosen = sbuf_tile(rests.shape, nl.float32)

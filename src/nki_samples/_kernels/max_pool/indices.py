@@ -64,10 +64,10 @@ def max_pool_with_indices_kernel(
             if stage == 0:
                 load_work(works, number, [src], [table0, table1, table2])
                 if isinstance(places, int):
-                    found = counted(work, pitches)
+                    found = counted(work, pitches, carrier)
                 else:
                     found = load(places, work.tile.group, work.starts, work.counts)
-                work.data.append(found.view(carrier))
+                work.data.append(found if found.dtype == carrier else found.view(carrier))
             else:
                 each, values, found = work.passes[stage - 1], work.data[0], work.data[1]
                 if each.form == BY_TAP:
@@ -83,10 +83,10 @@ def max_pool_with_indices_kernel(
     return dst, winners
 
 
-def counted(work: TileWork, pitches: tuple) -> Tensor:
+def counted(work: TileWork, pitches: tuple, carrier: str) -> Tensor:
     """The index of each source, as it is in the first block."""
     counts = work.counts
-    found = sbuf_tile((work.tile.group.partitions, product(counts)), nl.int32)
+    found = sbuf_tile((work.tile.group.partitions, product(counts)), carrier)
     inner = max(len(counts) - 4, 0)  # the first axis that one instruction covers
     for axis in range(len(counts)):
         if pitches[axis] > LONGEST_STEP and counts[axis] > 1:
@@ -103,7 +103,7 @@ def counted(work: TileWork, pitches: tuple) -> Tensor:
         for axis in range(inner - 1, -1, -1):
             rest, at = divmod(rest, counts[axis])
             beyond += at * pitches[axis]
-        dst = found[:, line * size : (line + 1) * size]
+        dst = found.view(nl.int32)[:, line * size : (line + 1) * size]
         nisa.iota(dst=dst, pattern=pattern if size > 1 else [[0, 1]], offset=offset + beyond)
     return found
 
@@ -170,10 +170,11 @@ def search_windows(values: Tensor, found: Tensor, each: TilePass, area: int) -> 
 
 def new_winners(each: TilePass, like: Tensor, area: int) -> Tensor:
     size = each.outer * each.count * each.inner
-    winners = room_for(each.partitions, size, nl.int32)
+    winners = room_for(each.partitions, size, like.dtype)
     if has_gaps(each):  # A constant of `memset` might pass through float32.
-        nisa.iota(dst=winners[0 : each.partitions, :], pattern=[[0, size]], offset=area)
-    return winners.view(like.dtype)
+        live = winners.view(nl.int32)[0 : each.partitions, :]
+        nisa.iota(dst=live, pattern=[[0, size]], offset=area)
+    return winners
 
 
 def select(dst: Tensor, data: Tensor, misses: Tensor, fill: float) -> None:

@@ -73,7 +73,7 @@ def copy_tap(piece: Piece, sources: Tensor, outputs: Tensor) -> None:
         return
     nisa.memset(dst=outputs, value=0, engine=nisa.engine.vector)
     for tap in range(piece.run.span):
-        present = at_weights(piece, piece.of.weights.view(nl.uint32), tap)
+        present = at_weights(piece, tap, dtype=nl.uint32)
         source = at_sources(piece, sources, tap)
         nisa.tensor_copy_predicated(dst=outputs, src=source, predicate=present)
 
@@ -94,7 +94,7 @@ def add_taps(sums: list[WeightedSum]) -> None:
             if len(listed) > 0:
                 weight = listed[min(turn, len(listed) - 1)]
             else:  # The piece has one output along the axis, and so one weight a partition.
-                weight = at_weights(one_line(piece), piece.of.weights, tap)
+                weight = at_weights(one_line(piece), tap)
             source = at_sources(piece, each.sources, tap)
             result = at_outputs(piece, each.result) if turn == len(taps) - 1 else total
             if turn == 0:
@@ -163,7 +163,7 @@ def weights_in_psum(piece: Piece, tap: int, taps: int, strides: tuple) -> Tensor
     """Those of `taps` taps from `tap` on, laid out by `strides`. They serve all lines alike."""
     line = one_line(piece)
     weights = psum_tile((piece.shape[0], piece.shape[2] * taps))
-    listed = at_weights(line, piece.of.weights, tap, taps)
+    listed = at_weights(line, tap, taps)
     nisa.activation(dst=walk(from_origin(line), weights, 0, strides, taps), op=nl.copy, data=listed)
     return weights
 
