@@ -52,27 +52,35 @@ def test_python_subset(probe):
 class Piece(nl.NKIObject):
     view: Tensor
     columns: slice
-    factors: list[int]
+    factors: list[float]
+
+
+@dataclass
+class Job(nl.NKIObject):
+    piece: Piece
+    form: str
 
 
 @nki.jit
 def nested_arguments(x: Tensor, plan: tuple) -> Tensor:
     result = nl.ndarray(x.shape, dtype=x.dtype, buffer=nl.shared_hbm)
-    pieces = []
-    for entry in plan:
-        span, factors = entry
+    jobs = []
+    for entry in plan[0][0][0][0]:
+        form, span, factors, _ = entry
         columns = slice(span[0], span[1])
-        pieces.append(Piece(x[:, columns], columns, list(factors)))
-    for piece in pieces:
-        data = load(piece.view)
-        nisa.tensor_scalar(dst=data, data=data, op0=nl.multiply, operand0=float(piece.factors[1]))
-        nisa.dma_copy(dst=result[:, piece.columns], src=data)
+        jobs.append(Job(Piece(x[:, columns], columns, list(factors)), form))
+    for job in jobs:
+        data, op = load(job.piece.view), nl.add if job.form == "add" else nl.multiply
+        nisa.tensor_scalar(dst=data, data=data, op0=op, operand0=job.piece.factors[1])
+        nisa.dma_copy(dst=result[:, job.piece.columns], src=data)
     return result
 
 
 def test_nested_arguments(probe):
-    plan = (((0, 1), (9, 2)), ((1, 3), (9, 5, 9)))
-    assert_array_equal(probe("nested_arguments", np.ones((1, 3), np.float32), plan), [[2, 5, 5]])
+    """Seven tuples deep, as the plans are."""
+    entries = ("add", (0, 1), (9.0, 1.5), ()), ("multiply", (1, 3), (9.0, 5.0, 9.0), ())
+    result = probe("nested_arguments", np.ones((1, 3), np.float32), ((((entries,),),),))
+    assert_array_equal(result, [[2.5, 5, 5]])
 
 
 @nki.jit

@@ -64,9 +64,9 @@ class PoolPlanner:
             weights[axis] = cover if reweighs else self.pitches[axis]
             band = self.bands[axis]
             band = replace(band, step=band.dilation * weights[axis], cover=cover)
-            # The kernel divides a tap's offsets; but a whole window's in factors or the last pass.
-            is_whole = band.dilation > 1 or arithmetic.doubled(band) or axis == self.order[0]
-            divided.append(band.offsets if is_whole else cover)
+            # The kernel divides by what a tap holds. A factor's tap may hold the whole window.
+            has_factors = band.dilation > 1 or arithmetic.doubled(band)
+            divided.append(band.offsets if has_factors else cover)
             if reweighs:  # Then indices are divided too.
                 divided.append(band.span * self.pitches[axis])
             bands.append((axis, band.transposed))
