@@ -10,7 +10,7 @@ from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 MOST_SOURCES = 8192  # of one load, in a partition
 FEWEST_BYTES = 4096  # A smaller load would end before the next could be issued.
-FEWEST_LOADS = 8  # so that little is left to do after the last
+FEWEST_LOADS = 12  # so that little is left to do after the last
 MOST_TERMS = 256  # A longer float32 sum of equal terms would drift.
 
 
