@@ -20,7 +20,7 @@ from nki_samples._operators.shapes import Shape
 
 _ANY_PIECE = costs.MAX_TILE, costs.MAX_TILE, 3
 # A window that spans less is never worth another launch.
-_LONG_SPAN = 64
+_LONG_SPAN = 16
 _BEYOND_ALL_OFFSETS = 2.0**25
 
 
