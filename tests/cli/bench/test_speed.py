@@ -24,10 +24,10 @@ HEADLINE = {
     ("forward, default", "bfloat16"): (2.81, 13),
     ("backward, default", "float32"): (2.04, 10),
     ("backward, default", "bfloat16"): (3.41, 20),
-    ("forward, assume_finite", "float32"): (1.38, 2.6),
+    ("forward, assume_finite", "float32"): (1.37, 2.6),
     ("forward, assume_finite", "bfloat16"): (1.32, 3.8),
-    ("backward, assume_finite", "float32"): (1.30, 2.6),
-    ("backward, assume_finite", "bfloat16"): (1.35, 5),
+    ("backward, assume_finite", "float32"): (1.294, 2.6),
+    ("backward, assume_finite", "bfloat16"): (1.33, 5),
 }
 
 

@@ -69,12 +69,12 @@ _MODELS: dict[str, tuple[Shape, dict[str, Any]]] = {
 # Over the roofline, on one core of trn1 or trn2.
 _WAYS = "", ", assume_finite", ", with indices", ", backward"
 _LIMITS = {
-    ("ResNet", "float32"): (2.4, 1.55, 4.8, 4),
-    ("ResNet", "bfloat16"): (3.5, 1.6, 6.9, 7.7),
+    ("ResNet", "float32"): (2.4, 1.55, 4.8, 3.6),
+    ("ResNet", "bfloat16"): (3.5, 1.6, 6.9, 6.2),
     ("VGG", "float32"): (1.3, 1.1, 2.4, 2.1),
     ("VGG", "bfloat16"): (1.9, 1.1, 3.7, 3.5),
-    ("YOLO SPPF", "float32"): (8, 4.4, 10, 15),
-    ("YOLO SPPF", "bfloat16"): (12, 5.4, 12.5, 23),
+    ("YOLO SPPF", "float32"): (8, 4.4, 10, 12.5),
+    ("YOLO SPPF", "bfloat16"): (12, 5.4, 12.5, 18.5),
 }
 
 
