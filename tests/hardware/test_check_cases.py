@@ -9,6 +9,7 @@ from tests.hardware.callers import call_case
 CASES = all_cases()
 
 
+@pytest.mark.slow  # The default run has `check` itself, on three chips.
 @pytest.mark.frameworks("numpy", "torch")
 @pytest.mark.parametrize(
     "position",
