@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nki_samples._kernels.chip import is_trn2
+from nki_samples._kernels.versions import is_trn2
 from nki_samples._operators.costs import SBUF_BYTES
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 from tests.hardware.probing import load, tile

@@ -1,13 +1,9 @@
 """What a kernel needs to know of the chip that it is compiled for, and of the data it takes."""
 
 from nki_samples._kernels.rules import size_problem
-from nki_samples._runtime.nki import Tensor, nisa, nl
+from nki_samples._runtime.nki import Tensor, nl
 
 PARTITIONS = 128
-
-
-def is_trn2() -> bool:
-    return nisa.get_nc_version() >= nisa.nc_version.gen3  # or newer
 
 
 def core_count() -> int:

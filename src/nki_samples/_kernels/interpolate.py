@@ -18,7 +18,7 @@ TILE_SOURCES = 2048  # at most, in a partition. Scalar fills half of PSUM as Vec
 LONGEST_ROW = TILE_SOURCES // 6  # so that even a window of two faces has three rows
 DMA_SOURCES = 200.0  # One more DMA takes as long as this many more sources in each partition.
 MOST_DMAS = 4  # A tile takes several where its partitions differ both in plane and in window.
-PLANES_PER_ROW = 16  # With more, two cores halve the planes: half of those still fill partitions.
+PLANES_PER_ROW = 32  # With more, two cores halve the planes: half of those still fill partitions.
 
 
 @nki.jit
@@ -58,29 +58,40 @@ def window_count(length: int, size: int) -> int:
     return ceil_div(length - size, size - 1) + 1
 
 
+def outputs_of(window: Span) -> Span:
+    start = 2 * window.start + 1 - int(window.first_edge)
+    count = int(window.first_edge) + 2 * window.steps + int(window.last_edge)
+    return Span(start, count, window.copies, 2 * window.pitch)
+
+
 def double(dst: Tensor, src: Tensor, chunk_size: int | None) -> None:
     """Each trip takes several tiles one stage further, so that DMA and both engines overlap."""
     tiles, axes = choose_tiles(dst, src, chunk_size), len(src.shape) - 1
-    loaded, data = [], []
+    data = []  # of each tile, as far as it has come
     for tile in tiles:
-        views, planes = hbm_views(src, tile, overlap=1), tile[0].steps
-        shape = (len(views) * views[0].shape[0], planes, product(views[0].shape[1:]) // planes)
-        loaded.append(nl.ndarray(shape, dtype=src.dtype, buffer=nl.sbuf))
-        data.append(nl.ndarray(shape, dtype=nl.float32, buffer=nl.sbuf))
-
+        data.append(room_for_sources(tile, src.dtype))
     for trip in range(-MOST_DMAS, len(tiles) + axes):
         for dma in range(MOST_DMAS - 1, -1, -1):  # Two into one tile would wait for each other.
             if 0 <= trip + dma < len(tiles):
-                load(loaded[trip + dma], src, tiles[trip + dma], dma)
+                load(data[trip + dma], src, tiles[trip + dma], dma)
         for axis in range(1, axes + 1):
             i = trip - axis
             if 0 <= i < len(tiles):
                 if axis == 1:  # Divide by 4 for every axis at the start: then no sum overflows.
-                    nisa.activation(dst=data[i], op=nl.copy, data=loaded[i], scale=0.25**axes)
+                    scaled = room_for_sources(tiles[i], nl.float32)
+                    nisa.activation(dst=scaled, op=nl.copy, data=data[i], scale=0.25**axes)
+                    data[i] = scaled
                 dtype = dst.dtype if axis == axes else nl.float32
                 data[i] = double_axis(data[i], tiles[i][axis], dtype)
         if trip >= axes:
             store(dst, tiles[trip - axes], data[trip - axes])
+
+
+def room_for_sources(tile: list[Span], dtype: str) -> Tensor:
+    partitions, sources = tile[0].copies, 1
+    for window in tile[1:]:
+        partitions, sources = partitions * window.copies, sources * (window.steps + 1)
+    return nl.ndarray((partitions, tile[0].steps, sources), dtype=dtype, buffer=nl.sbuf)
 
 
 def load(data: Tensor, src: Tensor, tile: list[Span], dma: int) -> None:
@@ -93,8 +104,7 @@ def load(data: Tensor, src: Tensor, tile: list[Span], dma: int) -> None:
 def double_axis(data: Tensor, window: Span, dtype: str) -> Tensor:
     """Weighs by 3 and 1. Tiles are (partitions, lines, rest), with the finished axes as lines."""
     partitions, lines, rest = data.shape
-    inner = rest // (window.steps + 1)
-    outputs = int(window.first_edge) + 2 * window.steps + int(window.last_edge)
+    inner, outputs = rest // (window.steps + 1), outputs_of(window).steps
     sources = data.reshape((partitions, lines, window.steps + 1, inner))
     result = nl.ndarray((partitions, lines, outputs, inner), dtype=dtype, buffer=nl.sbuf)
     if window.first_edge:
@@ -119,9 +129,7 @@ def double_axis(data: Tensor, window: Span, dtype: str) -> Tensor:
 def store(dst: Tensor, tile: list[Span], result: Tensor) -> None:
     outputs = [tile[0]]
     for window in tile[1:]:
-        start = 2 * window.start + 1 - int(window.first_edge)
-        count = int(window.first_edge) + 2 * window.steps + int(window.last_edge)
-        outputs.append(Span(start, count, window.copies, 2 * window.pitch))
+        outputs.append(outputs_of(window))
     views = hbm_views(dst, outputs)
     share = views[0].shape[0]
     for dma in range(len(views)):

@@ -2,11 +2,12 @@
 
 import math
 
-from nki_samples._kernels.chip import PARTITIONS, is_trn2
+from nki_samples._kernels.chip import PARTITIONS
 from nki_samples._kernels.intervals import intervals
 from nki_samples._kernels.rules import ceil_div, product
 from nki_samples._kernels.shorthands import apply_in_place, halves, ones_where, sbuf_tile, with_both
-from nki_samples._runtime.nki import HAS_NKI_0_7, Tensor, nisa, nl
+from nki_samples._kernels.versions import HAS_NKI_0_7, is_trn2
+from nki_samples._runtime.nki import Tensor, nisa, nl
 
 MOST_COLUMNS = 4096  # of a row, in one DMA
 MOST_BATCHED = 32  # columns of indices in one gather, that a device was seen to take

@@ -66,12 +66,12 @@ def choose_copies(part: list[Span], small: Tensor, large: Tensor, most_dmas: int
     best, least = [1] * len(part), 2_147_483_647
     for axis in range(1, len(part)):
         allowed = most_dmas if axis < len(part) - 1 else 1  # An edge of columns is slow to store.
-        for power in range(8):  # 128 planes by 1 piece of the axis, 64 by 2, and so on
-            planes = min(PARTITIONS >> power, most_copies(part, 0, small, large))
-            pieces = min(1 << power, most_copies(part, axis, small, large))
+        for wanted in (1, 2, 3, 4, 32, 42, 64, 128):  # pieces of the axis
+            planes = min(PARTITIONS // wanted, most_copies(part, 0, small, large))
+            pieces = min(wanted, most_copies(part, axis, small, large))
             time = work // (planes * pieces) + min(planes, pieces) * DMA_ELEMENTS
-            if pieces > 1:  # Runs are then shorter, and further parts follow.
-                time += time // 8 + DMA_ELEMENTS
+            if pieces > 1:  # Further parts then follow, and each plane has a run of its own.
+                time += time // 8 + DMA_ELEMENTS // 2 + part[0].steps // planes * SHORTEST_RUN
             if time < least and min(planes, pieces) <= allowed:  # `hbm_views` gives so many DMAs.
                 best, least = [planes] + [1] * (len(part) - 1), time
                 best[axis] = pieces

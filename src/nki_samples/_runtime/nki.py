@@ -4,9 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from nki_samples._runtime.backend import fix_backend, nki_release
 
-__all__ = ["HAS_NKI_0_7", "Tensor", "nisa", "nki", "nl"]
-
-HAS_NKI_0_7 = nki_release() >= (0, 7, 0)
+__all__ = ["Tensor", "nisa", "nki", "nki_release", "nl"]
 
 # mypy checks kernels against the emulator's signatures.
 if TYPE_CHECKING or fix_backend() == "emulator":

@@ -1,7 +1,8 @@
 """The methods of aws-neuron/nki-samples, in today's NKI. Two cores take tiles in turn."""
 
-from nki_samples._kernels.chip import PARTITIONS, core_count, core_index, is_trn2, itemsize
+from nki_samples._kernels.chip import PARTITIONS, core_count, core_index, itemsize
 from nki_samples._kernels.intervals import intervals
+from nki_samples._kernels.versions import is_trn2
 from nki_samples._operators.costs import SBUF_BYTES
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 

@@ -11,7 +11,7 @@ none waits for the one before.
 
 from typing import Any
 
-from nki_samples._kernels.chip import is_trn2, itemsize
+from nki_samples._kernels.chip import itemsize
 from nki_samples._kernels.intervals import intervals
 from nki_samples._kernels.passes import TilePass, load_work, own_work
 from nki_samples._kernels.pieces import (
@@ -25,6 +25,7 @@ from nki_samples._kernels.pieces import (
 )
 from nki_samples._kernels.regions import store
 from nki_samples._kernels.shorthands import nan_marks, psum_tile, sbuf_tile
+from nki_samples._kernels.versions import is_trn2
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 # The forms of a pass. An instruction takes one tap of every window, or else whole windows. For

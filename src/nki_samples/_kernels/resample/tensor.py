@@ -10,11 +10,12 @@ columns and turns them back. Zero weights are multiplied too, so a NaN spreads.
 
 from dataclasses import dataclass
 
-from nki_samples._kernels.chip import PARTITIONS, core_index, is_trn2
+from nki_samples._kernels.chip import PARTITIONS, core_index
 from nki_samples._kernels.intervals import intervals
 from nki_samples._kernels.resample.tensor_products import LINES_AT_ONCE, Destination, Panel, fill
 from nki_samples._kernels.rules import ceil_div
 from nki_samples._kernels.shorthands import sbuf_tile
+from nki_samples._kernels.versions import is_trn2
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 

@@ -11,9 +11,10 @@ bank to itself: the first product sets the whole block, and the others add to pa
 
 from dataclasses import dataclass
 
-from nki_samples._kernels.chip import is_trn2, itemsize
+from nki_samples._kernels.chip import itemsize
 from nki_samples._kernels.intervals import intervals
 from nki_samples._kernels.shorthands import BANK, PSUM_COLUMNS, psum_tile
+from nki_samples._kernels.versions import is_trn2
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 LINES_AT_ONCE = PSUM_COLUMNS // BANK  # in one tile of PSUM, which one instruction copies out

@@ -4,12 +4,13 @@ Both the rows and the columns of a matrix are cut into strips, and a tile is whe
 those cross. Long strips lengthen the runs of both DMAs.
 """
 
-from nki_samples._kernels.chip import PARTITIONS, core_index, is_trn2, itemsize, most_partitions
+from nki_samples._kernels.chip import PARTITIONS, core_index, itemsize, most_partitions
 from nki_samples._kernels.cores import scattering_cores, store_nothing
 from nki_samples._kernels.intervals import even_limit
 from nki_samples._kernels.rules import ceil_div
 from nki_samples._kernels.shorthands import psum_tile, sbuf_tile
 from nki_samples._kernels.strips import Strips, whole_strips
+from nki_samples._kernels.versions import is_trn2
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 THIN_TILE = 8192  # elements of a thin matrix in a partition
