@@ -10,7 +10,7 @@ from torch import DispatchKey, DispatchKeySet, Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.fx.node import map_aggregate
 
-from nki_samples._frameworks.torch_private import SHORTCUT, in_dual_level, replace
+from nki_samples._host.torch_private import SHORTCUT, in_dual_level, replace
 
 _private = SHORTCUT.names_or_warn()
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from nki_samples._frameworks.torch_private import XLA
 from nki_samples._frameworks.torch_state import map_tensors
 from nki_samples._host.arrays import copy
+from nki_samples._host.torch_private import XLA
 from nki_samples._operators.base import Array, Operator, Spec
 from nki_samples._operators.indexing.rows import SCATTER_IN_PLACE
 

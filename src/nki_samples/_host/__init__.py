@@ -1,1 +1,1 @@
-"""What the runtime and the emulator both ask of the host: its chip, and its kinds of array."""
+"""What the layers above ask of the host: its chip, its kinds of array and torch's private names."""

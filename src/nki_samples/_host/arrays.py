@@ -39,7 +39,9 @@ def is_compiling() -> bool:
 def is_traced(array: object) -> bool:
     """Whether `array` only stands for those that a compiled or transformed function will get."""
     if is_tensor(array):
-        return is_compiling() or sys.modules["torch"]._subclasses.fake_tensor.is_fake(array)
+        from nki_samples._host.torch_private import TRACES
+
+        return is_compiling() or TRACES.names.is_fake(array)
     return is_jax(array) and isinstance(array, sys.modules["jax"].core.Tracer)
 
 

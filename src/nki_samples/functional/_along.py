@@ -4,6 +4,7 @@ The index and the positions along the other axes together name an element. Along
 index only repeats itself, they name a whole row instead.
 """
 
+import sys
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -176,12 +177,12 @@ def _collapsed(index: Any, dim: int) -> Any:
     strides = index.stride() if is_tensor(index) else index.strides
     expanded = [axis != dim and stride == 0 for axis, stride in enumerate(strides)]
     first = index[tuple([slice(0, 1 if each else None) for each in expanded])]
-    if is_tensor(index) and any(expanded):
-        import torch
+    if is_tensor(index) and any(expanded) and sys.modules["torch"].compiler.is_exporting():
+        from nki_samples._host.torch_private import assert_in_graph
 
-        if torch.compiler.is_exporting():  # A saved program does not check its inputs' strides.
-            message = "index must be expanded along the same axes as when it was exported"
-            torch._assert_async((index == first).all(), message)
+        # A saved program does not check its inputs' strides.
+        message = "index must be expanded along the same axes as when it was exported"
+        assert_in_graph((index == first).all(), message)
     return first
 
 

@@ -8,19 +8,22 @@ import pytest
 from tests.support import ROOT
 
 SOURCE = ROOT / "src/nki_samples"
-FILES = sorted([*SOURCE.glob("_drop_in/**/*.py"), *SOURCE.glob("_frameworks/*.py")])
+PRIVATE = re.compile(r"(torch|sys.modules\['torch'\])[\w.]*\._[^_]")
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(SOURCE)))
-def test_one_file_holds_them_all(path):
+def private_names(path):
     nodes = list(ast.walk(ast.parse(path.read_text())))
     dotted = [ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute)]
     dotted += [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
     for node in nodes:
         if isinstance(node, ast.ImportFrom):
             dotted += [f"{node.module}.{alias.name}" for alias in node.names]
-    private = [name for name in dotted if re.match(r"torch[\w.]*\._[^_]", name)]
-    assert bool(private) == (path.name == "torch_private.py"), private
+    return [name for name in dotted if PRIVATE.match(name)]
+
+
+def test_one_file_holds_them_all():
+    holders = [path.name for path in SOURCE.rglob("*.py") if private_names(path)]
+    assert holders == ["torch_private.py"]
 
 
 @pytest.mark.slow

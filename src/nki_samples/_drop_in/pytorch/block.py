@@ -15,7 +15,7 @@ from nki_samples._drop_in.pytorch import overrides
 from nki_samples._drop_in.pytorch.eager import EagerMode, Options, innermost_block, open_block
 from nki_samples._drop_in.pytorch.functions import function_mode
 from nki_samples._drop_in.pytorch.tensors import EXPECTED
-from nki_samples._frameworks.torch_private import EAGER, replace
+from nki_samples._host.torch_private import EAGER, replace
 from nki_samples._runtime.backend import backend
 from nki_samples.functional._arguments import flag
 

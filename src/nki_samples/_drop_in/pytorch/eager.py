@@ -19,9 +19,9 @@ from nki_samples._drop_in.calls import Calls
 from nki_samples._drop_in.pytorch import indexing, spatial, tensors
 from nki_samples._drop_in.pytorch.names import Listing, listing
 from nki_samples._frameworks import xla
-from nki_samples._frameworks.torch_private import EAGER, RUNS_GRAPHS
 from nki_samples._frameworks.torch_state import map_tensors, never_traced, tensors_in
 from nki_samples._host.arrays import is_traced
+from nki_samples._host.torch_private import EAGER, RUNS_GRAPHS
 from nki_samples._operators.cache import cached_call
 
 _private = EAGER.names

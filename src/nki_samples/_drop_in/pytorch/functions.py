@@ -19,8 +19,8 @@ from nki_samples import functional
 from nki_samples._drop_in.calls import Calls
 from nki_samples._drop_in.pytorch import indexing, subscripts, tensors
 from nki_samples._drop_in.pytorch.eager import EagerMode, Options, innermost_block, open_block
-from nki_samples._frameworks.torch_private import COMPILERS, EAGER, replace
 from nki_samples._frameworks.torch_state import never_traced
+from nki_samples._host.torch_private import COMPILERS, EAGER, replace
 
 _private = EAGER.names
 

@@ -18,9 +18,9 @@ from nki_samples import functional
 from nki_samples._drop_in.pytorch import indexing, subscripts, tensors
 from nki_samples._drop_in.pytorch.eager import open_block
 from nki_samples._drop_in.pytorch.names import Listing, listing
-from nki_samples._frameworks.torch_private import COMPILERS, EAGER
 from nki_samples._frameworks.torch_state import learns, map_tensors, tensors_in
 from nki_samples._host.arrays import is_traced
+from nki_samples._host.torch_private import COMPILERS, EAGER
 from nki_samples._operators.base import as_tuple
 
 _compiler = COMPILERS.names

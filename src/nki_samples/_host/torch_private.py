@@ -47,6 +47,12 @@ SHORTCUT = PrivateNames(
     },
 )
 
+TRACES = PrivateNames(
+    "nki_samples cannot check the indices in a tensor",
+    "install an earlier torch",
+    {"is_fake": "torch._subclasses.fake_tensor.is_fake"},
+)
+
 XLA = PrivateNames(
     "nki_samples cannot take torch-xla's tensors",
     "install torch 2.9",
@@ -105,3 +111,8 @@ def replace(path: str, value: Any) -> None:
 def in_dual_level() -> bool:
     """`SHORTCUT` finds this variable, but cannot follow its value."""
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def assert_in_graph(condition: torch.Tensor, message: str) -> None:
+    """Only an export calls this, and Dynamo cannot trace the loading of a group."""
+    torch._assert_async(condition, message)
