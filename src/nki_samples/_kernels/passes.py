@@ -168,19 +168,10 @@ def pipeline(works: list[TileWork]) -> list[list[tuple]]:
     return steps
 
 
-def load_work(works: list[TileWork], number: int, tensors: list[Tensor], tables: list) -> None:
-    """Its part of each tensor, and each pass's weights unless the tile before holds the same."""
-    work, before = works[number], works[max(number - 1, 0)]
+def load_work(work: TileWork, tensors: list[Tensor], tables: list) -> None:
+    """Its part of each tensor, and each pass's weights."""
     for tensor in tensors:
         work.data.append(load(tensor, work.tile.group, work.starts, work.counts))
-    for stage in range(len(work.passes)):
-        each = work.passes[stage]
-        if number > 0 and table_rows(work.tile, each.axis) == table_rows(before.tile, each.axis):
-            each.weights = before.passes[stage].weights
-        elif each.table != NO_TABLE:
+    for each in work.passes:
+        if each.table != NO_TABLE:
             each.weights = load_table(tables[each.table], work.tile, each.axis)
-
-
-def table_rows(tile: Tile, axis: int) -> tuple:
-    group = tile.group
-    return group.region, group.number * int(group.cut[axis]), tile.starts[axis], tile.counts[axis]

@@ -65,10 +65,7 @@ def own_tiles(regions: tuple, indices: Tensor) -> list[Tile]:
 
 
 def tiles_of(group: Group, extents: tuple) -> list[Tile]:
-    """From each axis's (start, stop, size of a tile).
-
-    The first axis changes fastest, so that a tile often needs the same tables as the one before.
-    """
+    """From each axis's (start, stop, size of a tile)."""
     tiles = [Tile(group, [], [])]
     for extent in extents:
         start, stop, size = extent

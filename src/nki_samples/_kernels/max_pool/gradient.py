@@ -109,7 +109,7 @@ def max_pool_gradient_kernel(
             number, stage = entry
             work = works[number]
             if stage == 0:
-                load_work(works, number, [grad, offsets], [table0, table1, table2])
+                load_work(work, [grad, offsets], [table0, table1, table2])
             elif stage < len(work.passes):  # Sums stay in float32, to be rounded once.
                 work.data = route(work.data, work.passes[stage - 1], nl.float32, True)
             else:

@@ -62,7 +62,7 @@ def max_pool_with_indices_kernel(
             number, stage = entry
             work = works[number]
             if stage == 0:
-                load_work(works, number, [src], [table0, table1, table2])
+                load_work(work, [src], [table0, table1, table2])
                 if isinstance(places, int):
                     found = counted(work, pitches, carrier)
                 else:

@@ -51,7 +51,7 @@ def max_pool_kernel(
     # Loads and marks are one tile ahead, as the Scalar engine also has the last word on each.
     for number in range(len(works) + 1):
         if number < len(works):
-            load_work(works, number, [src], [table0, table1, table2])
+            load_work(works[number], [src], [table0, table1, table2])
             values = works[number].data[0][0 : works[number].tile.group.partitions, :]
             marks.append(total_mark(values) if finite else nan_marks(values))
         if number > 0:

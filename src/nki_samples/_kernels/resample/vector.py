@@ -27,7 +27,7 @@ def vector_resample_kernel(
             number, stage = entry
             work = works[number]
             if stage == 0:
-                load_work(works, number, [src], [table0, table1, table2])
+                load_work(work, [src], [table0, table1, table2])
             else:
                 sums = mingled(sums, next_pass(work, stage, dtype))
         compute(sums)

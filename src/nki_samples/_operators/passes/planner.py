@@ -84,7 +84,7 @@ class PassPlanner:
         given = tuple(self.along)
         for order in permutations(sorted(given)) if self.arithmetic.commutes else [given]:
             steps = list(self._in_order(order, blocks, sources, outputs))
-            options.append((self._weighed(steps, blocks, outputs), steps))
+            options.append((self._weighed(steps, outputs), steps))
         return min(options, key=lambda option: (not option[0].fits, option[0].ns))
 
     def _in_order(
@@ -106,7 +106,7 @@ class PassPlanner:
                 itemsize = 4 if self.arithmetic.adds(band) else itemsize
                 yield _TileStep(axis, band, way, cycles, read, math.prod(extents), itemsize)
 
-    def _weighed(self, steps: list[_TileStep], blocks: _Blocks, outputs: Shape) -> Work:
+    def _weighed(self, steps: list[_TileStep], outputs: Shape) -> Work:
         """The time of a tile, and whether it fits."""
         ns = sum(step.cycles for step in steps) * costs.CYCLE_NS
         fits = max(max(step.sources, step.outputs) for step in steps) <= costs.MAX_TILE
@@ -119,16 +119,10 @@ class PassPlanner:
             made = 0 if step is steps[-1] else 1.5 * step.outputs * (step.itemsize + carried)
             between.append(made + step.sources * step.way.form.scratch)
             if step.way.form.tabled:
-                axis, outline = step.axis, self.outlines[step.axis]
-                weights, is_cut = (
-                    outline.widest * outputs[axis],
-                    outputs[axis] < outline.output_length,
-                )
+                weights = self.outlines[step.axis].widest * outputs[step.axis]
                 fits &= weights <= _MOST_WEIGHTS
-                held += 4 * weights * (1 + is_cut)
-                # Tiles that follow each other along an earlier axis share their weights.
-                if is_cut and outputs[:axis] == tuple(map(len, blocks[:axis])):
-                    ns, tables = ns + costs.run_ns(4 * weights) / 2, tables + 1
+                held += 2 * 4 * weights
+                ns, tables = ns + costs.run_ns(4 * weights) / 2, tables + 1
         needed = held + sum(sorted(between)[-TILES_UNDER_WAY:]) + _SCRATCH_BYTES
         return Work(ns, fits and needed <= costs.SBUF_BYTES[chip()], tables)
 
