@@ -77,20 +77,20 @@ def test_every_output_is_made_from_its_own_window(target, shape, strides, dtype)
 
 @pytest.mark.emulator
 @pytest.mark.parametrize(
-    ("shape", "strides", "ceiling"),
+    ("shape", "strides"),
     [
-        ((1, 20_000_001), (1, 2), 1.3),
-        ((3, 2001, 3001), (1, 2, 2), 1.3),
-        ((150, 351, 351), (1, 2, 2), 1.3),
-        ((1, 225, 225, 320), (1, 2, 2, 1), 1.55),  # channels last
-        ((100, 2900, 2900), (1, 2, 2), 1.3),  # whose planes lie over 32 MiB apart
+        ((1, 20_000_001), (1, 2)),
+        ((3, 2001, 3001), (1, 2, 2)),
+        ((150, 351, 351), (1, 2, 2)),
+        ((1, 225, 225, 320), (1, 2, 2, 1)),  # channels last
+        ((100, 2900, 2900), (1, 2, 2)),  # whose planes lie over 32 MiB apart
     ],
     ids=str,
 )
-def test_any_number_of_planes_fills_the_partitions(monkeypatch, shape, strides, ceiling):
+def test_any_number_of_planes_fills_the_partitions(monkeypatch, shape, strides):
     monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", "trn2")
     monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "2")
     x = np.empty(shape, np.float32)
     report = profile(lambda: strided(x, strides, 2), values=False)()
     moved = x.nbytes * (1 + 1 / math.prod(strides))
-    assert report.time_ns < ceiling * moved / costs.ROOFLINE_BYTES_PER_NS / 2
+    assert report.time_ns < 1.3 * moved / costs.ROOFLINE_BYTES_PER_NS / 2

@@ -80,9 +80,10 @@ def run_ns(size: float, partitions: int = _DMA_PARTITIONS, storing: bool = False
 
 def tile_ns(loads: Transfers, computing: float, stores: Transfers) -> tuple[float, float]:
     """The time of a tile in a long series, and what starting and ending the series adds."""
-    # Indirect DMAs are issued one at a time, and such a store waits for the one before to land.
+    # Indirect DMAs are issued one at a time.
     issuing = loads.issue_ns + stores.issue_ns * (loads.indirect and stores.indirect)
-    storing = stores.issue_ns + (stores.ns + _FIRST_BYTE_NS) * stores.indirect
+    # Such a store also waits for the one before to land, which takes its turn behind a load.
+    storing = stores.issue_ns + (_FIRST_BYTE_NS + loads.ns + stores.ns) * stores.indirect
     limits = computing, loads.ns + stores.ns, issuing, storing
     # Engines never overlap perfectly, so work that is hidden still counts a little.
     steady = max(limits) + 0.05 * sum(limits)
