@@ -170,6 +170,7 @@ def test_indices_beyond_24_bits():
     x[..., 1::14] = 1
     assert_matches_torch("max_pool1d", x, 8)
     assert_matches_torch("adaptive_max_pool1d", x, 3)
+    assert_matches_torch("max_pool1d", x, 2, 1, 0, 1 << 20)  # A later launch compares by tap.
 
 
 @st.composite

@@ -64,10 +64,9 @@ def max_pool_with_indices_kernel(
             if stage == 0:
                 load_work(work, [src], [table0, table1, table2])
                 if isinstance(places, int):
-                    found = counted(work, pitches, carrier)
+                    work.data.append(counted(work, pitches, carrier))
                 else:
-                    found = load(places, work.tile.group, work.starts, work.counts)
-                work.data.append(found if found.dtype == carrier else found.view(carrier))
+                    work.data.append(loaded(work, places, carrier))
             else:
                 each, values, found = work.passes[stage - 1], work.data[0], work.data[1]
                 if each.form == BY_TAP:
@@ -105,6 +104,14 @@ def counted(work: TileWork, pitches: tuple, carrier: str) -> Tensor:
             beyond += at * pitches[axis]
         dst = found.view(nl.int32)[:, line * size : (line + 1) * size]
         nisa.iota(dst=dst, pattern=pattern if size > 1 else [[0, 1]], offset=offset + beyond)
+    return found
+
+
+def loaded(work: TileWork, places: Tensor, carrier: str) -> Tensor:
+    """The index of each source. A view as `carrier` would do, but NKI 0.3 gives a view no `ap`."""
+    bits = load(places, work.tile.group, work.starts, work.counts)[0 : work.tile.group.partitions]
+    found = sbuf_tile(bits.shape, carrier)
+    nisa.tensor_copy(dst=found.view(nl.int32), src=bits, engine=nisa.engine.gpsimd)
     return found
 
 
