@@ -34,10 +34,11 @@ KERNELS = "nki_samples._kernels"
 MOST_CONSTANTS = 2000
 MOST_DMA_DIMENSIONS = 4  # the partitions included
 DEEPEST_CALL = 4
+# A scatter's sorted walk ends in linked sums, and each of the two takes that many.
+DEEPEST_IN_A_SCATTER = 2 * DEEPEST_CALL
+SCATTERS = ("atomic_rmw", "atomic_rmw_indirect_indices", "update_copy", "update_rows")
 # These only allocate an instruction's result and issue it, so a call of one counts as that.
 SHORTHANDS = f"{KERNELS}.shorthands"
-# Calls of its methods are not followed: the sorted walk's instructions lie eight calls deep.
-SCATTER = f"{KERNELS}.scatter"
 
 
 def call(function, shape, *args, **options):
@@ -56,6 +57,7 @@ def awkward():
         call(functional.interpolate, (2, 3, 5, 6, 9000), (7, 4, 10_000), mode="trilinear"),
         call(functional.interpolate, (1, 2, 44_101), 16_000, mode="linear"),
         call(functional.adaptive_max_pool1d, (1, 2, 44_101), 16_000),
+        call(functional.max_pool2d, (1, 1, 4100, 4100), (2, 1), 1, 0, 2000, return_indices=True),
         call(functional.scatter, (3, 4106), np.int32([2, 0]), np.zeros((2, 4106), np.float32)),
         call(functional.gather, (3, 4106), np.int32([2, 0])),
     ]
@@ -106,7 +108,8 @@ def faults(kernel, arguments, instructions):
         yield "None as an argument"
     if sum(not hasattr(leaf, "shape") for leaf in leaves(arguments)) > MOST_CONSTANTS:
         yield "too many constants"
-    if depth(inspect.unwrap(kernel)) > DEEPEST_CALL:
+    deepest = DEEPEST_IN_A_SCATTER if kernel.__name__ in SCATTERS else DEEPEST_CALL
+    if depth(inspect.unwrap(kernel)) > deepest:
         yield "instructions too many calls deep"
     for step in instructions:
         if step.engine == "dma":
@@ -162,7 +165,7 @@ def depth(function):
 
 def callees(source, called):
     """The functions of ours that a call may run. A method may be that of any class."""
-    ours = [f for f in functions_of(KERNELS) if not (is_method(f) and SCATTER in f.__module__)]
+    ours = functions_of(KERNELS)
     value = inspect.unwrap(source.resolve(called))
     if value is None and isinstance(called, ast.Attribute):
         return [method for method in filter(is_method, ours) if method.__name__ == called.attr]

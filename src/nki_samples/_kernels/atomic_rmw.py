@@ -138,7 +138,8 @@ def update_sorted(out: Tensor, table: Tensor, indices: Tensor, values: Tensor, o
         for columns in walk.all_columns:
             old = RowReader(table, rows, columns)
             for step in range(rows.shape[1]):
-                updated = combined(walk.total(batch, step, columns), old.read(step), op, out.dtype)
+                total = walk.next_total(batch, step, columns)
+                updated = combined(total, old.read(step), op, out.dtype)
                 write_rows(out, rows[:, step : step + 1], columns, updated)
 
 

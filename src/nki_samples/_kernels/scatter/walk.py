@@ -105,7 +105,7 @@ class Walk(nl.NKIObject):
         nisa.tensor_tensor(dst=head, data1=firsts, data2=goes_on, op=nl.bitwise_or)
         return finished
 
-    def total(self, batch: int, number: int, columns: Interval) -> Tensor:
+    def next_total(self, batch: int, number: int, columns: Interval) -> Tensor:
         """For that column of `finished_rows`. They must be asked for in order."""
         if number == 0:
             self.reader = RowReader(self.values, self.lanes, columns, masked=False)
