@@ -69,6 +69,15 @@ def test_a_column_of_16_bit_means_is_not_stored_one_by_one():
     assert half.time_ns <= 1.25 * full.time_ns
 
 
+def test_a_few_wide_planes_are_not_cut_into_short_runs(monkeypatch):
+    monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", "trn2")
+    monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "2")
+    half, full = (
+        profile(launch)(POOL, zeros((11, 78, 1404), t), 8) for t in (np.float16, np.float32)
+    )
+    assert half.time_ns <= full.time_ns
+
+
 def stores_to_each_output(kernel, shape, *args):
     """Over all cores. In 16 bits, so that the emulator fails two cores that share a word."""
     with recording() as launches:

@@ -97,21 +97,19 @@ def every_copy_has_a_step_and_few_lie_far_apart(steps: int, far: bool) -> bool:
     pre: steps >= 0
     post: _
     """
-    large = Shaped((1 << 24 if far else 20,))
-    most = spans.most_copies([Span(0, steps)], 0, Shaped((1,)), large)
+    most = spans.most_copies(steps, 1 << 24 if far else 20, "float16")
     return 1 <= most <= max(steps, 1) and most <= (64 if far else 128)
 
 
-def any_choice_of_copies_fits_the_partitions(planes: int, pieces: int, power: int) -> bool:
+def any_choice_of_copies_fits_the_partitions(planes: int, pieces: int) -> bool:
     """Where the claim above allows the two axes that many.
 
-    pre: 1 <= planes <= 128 and 1 <= pieces <= 128 and 0 <= power < 8
+    pre: 1 <= planes <= 128 and 1 <= pieces <= 128
     post: _
     """
-    part, shape = [Span(0, 1), Span(0, 1), Span(0, 1)], Shaped((1, 1, 1))
+    part, shape = [Span(0, 1), Span(0, 2), Span(0, 2)], Shaped((1, 1, 1))
     most = (planes, pieces, pieces)
-    one_power = {"range": lambda *ends: (power,) if ends == (8,) else range(*ends)}
-    with replacing(spans, most_copies=lambda _, axis, *__: most[axis], **one_power):
+    with replacing(spans, most_copies=lambda steps, *_: most[steps - 1]):
         copies = spans.choose_copies(part, shape, shape, interpolate.MOST_DMAS)
     allowed = all(1 <= count <= limit for count, limit in zip(copies, most, strict=True))
     dmas = min(copies[0], max(copies[1:]))

@@ -60,27 +60,27 @@ def spread(whole: list[Span], small: Tensor, large: Tensor, most_dmas: int) -> l
 
 def choose_copies(part: list[Span], small: Tensor, large: Tensor, most_dmas: int) -> list[int]:
     """For each axis. The planes and one other axis share the partitions, in the quickest way."""
-    work = product(large.shape) // product(small.shape)
+    work, plane = product(large.shape) // product(small.shape), product(large.shape[1:])
     for span in part:
         work *= span.steps + int(span.first_edge or span.last_edge)
     best, least = [1] * len(part), 2_147_483_647
     for axis in range(1, len(part)):
+        steps, stride = part[axis].steps, product(large.shape[axis:]) // small.shape[axis]
         allowed = most_dmas if axis < len(part) - 1 else 1  # An edge of columns is slow to store.
         for wanted in (1, 2, 3, 4, 32, 42, 64, 128):  # pieces of the axis
-            planes = min(PARTITIONS // wanted, most_copies(part, 0, small, large))
-            pieces = min(wanted, most_copies(part, axis, small, large))
+            planes = min(PARTITIONS // wanted, most_copies(part[0].steps, plane, large.dtype))
+            pieces = min(wanted, most_copies(steps, stride, large.dtype))
             time = work // (planes * pieces) + min(planes, pieces) * DMA_ELEMENTS
-            if pieces > 1:  # Further parts then follow, and each plane has a run of its own.
-                time += time // 8 + DMA_ELEMENTS // 2 + part[0].steps // planes * SHORTEST_RUN
+            if pieces > 1:  # Further parts then follow, and each piece is a run of its own.
+                time += DMA_ELEMENTS + work // (planes * steps * stride) * SHORTEST_RUN
             if time < least and min(planes, pieces) <= allowed:  # `hbm_views` gives so many DMAs.
                 best, least = [planes] + [1] * (len(part) - 1), time
                 best[axis] = pieces
     return best
 
 
-def most_copies(part: list[Span], axis: int, small: Tensor, large: Tensor) -> int:
-    steps, stride = part[axis].steps, product(large.shape[axis:]) // small.shape[axis]
-    reachable = most_partitions(max(steps // PARTITIONS, 1) * stride, itemsize(large.dtype))
+def most_copies(steps: int, stride: int, dtype: str) -> int:
+    reachable = most_partitions(max(steps // PARTITIONS, 1) * stride, itemsize(dtype))
     return max(min(steps // ceil_div(SHORTEST_RUN, stride), reachable), 1)
 
 
