@@ -2,9 +2,15 @@
 
 from nki_samples._kernels.chip import PARTITIONS
 from nki_samples._kernels.scatter.combine import from_digits
-from nki_samples._kernels.shorthands import fill_where, filled_tile, with_scalar, with_tile
+from nki_samples._kernels.shorthands import (
+    fill_where,
+    filled_tile,
+    multiply_add,
+    with_scalar,
+    with_tile,
+)
 from nki_samples._kernels.strips import load_strips, own_strips, store_strips
-from nki_samples._runtime.nki import Tensor, nisa, nki, nl
+from nki_samples._runtime.nki import Tensor, nki, nl
 
 ELEMENTS = 2048  # in a partition of one tile
 
@@ -51,12 +57,5 @@ def _multiply_wrapping(tile: Tensor, factor: int) -> Tensor:
     digits = filled_tile(shape, nl.int32, 0)
     for place in range(4):
         sums = digits[:, :, place:]
-        nisa.scalar_tensor_tensor(
-            dst=sums,
-            data=own[:, :, 0 : 4 - place],
-            op0=nl.multiply,
-            operand0=float((factor >> 8 * place) & 255),
-            op1=nl.add,
-            operand1=sums,
-        )
+        multiply_add(sums, own[:, :, 0 : 4 - place], float((factor >> 8 * place) & 255), sums)
     return from_digits(digits)

@@ -81,6 +81,13 @@ def with_both(
     return result
 
 
+def multiply_add(dst: Tensor, data: Tensor, factor: Any, addend: Tensor) -> None:
+    """`dst = data * factor + addend`. The factor is a number, or one for each partition."""
+    nisa.scalar_tensor_tensor(
+        dst=dst, data=data, op0=nl.multiply, operand0=factor, op1=nl.add, operand1=addend
+    )
+
+
 def ones_where(data: Tensor, comparison: Any, bound: float, dtype: str = nl.int32) -> Tensor:
     """A mask: every bit set where the comparison holds, and none elsewhere."""
     return with_scalar(data, comparison, float(bound), dtype, nl.multiply, -1.0)

@@ -22,7 +22,7 @@ from nki_samples._kernels.pieces import (
 )
 from nki_samples._kernels.regions import load, load_table, own_tiles, store
 from nki_samples._kernels.rules import product
-from nki_samples._kernels.shorthands import psum_tile, sbuf_tile, with_tile
+from nki_samples._kernels.shorthands import multiply_add, psum_tile, sbuf_tile, with_tile
 from nki_samples._runtime.nki import Tensor, nisa, nki, nl
 
 # Offsets below this are divided exactly, by a multiplication in float32.
@@ -62,18 +62,13 @@ def window_offsets_kernel(
             rest = left
             if reweighs and axis < last:
                 digits.append(quotient(left, pitches[axis], nl.int32))
-                add_multiple(left, digits[axis - 1], -pitches[axis])
-        nisa.activation(dst=result[0:live, :], op=nl.copy, data=left, scale=float(weights[last]))
+                multiply_add(left, digits[axis - 1], float(-pitches[axis]), left)
+        total = result[0:live, :]
+        nisa.activation(dst=total, op=nl.copy, data=left, scale=float(weights[last]))
         for number in range(len(digits)):
-            add_multiple(result[0:live, :], digits[number], weights[number + 1])
+            multiply_add(total, digits[number], float(weights[number + 1]), total)
         store(dst, tile, result)
     return dst
-
-
-def add_multiple(total: Tensor, term: Tensor, factor: int) -> None:
-    nisa.scalar_tensor_tensor(
-        dst=total, data=term, op0=nl.multiply, operand0=float(factor), op1=nl.add, operand1=total
-    )
 
 
 def quotient(offsets: Tensor, divisor: int, dtype: str) -> Tensor:

@@ -19,7 +19,7 @@ from nki_samples._kernels.pieces import (
     windows_of,
 )
 from nki_samples._kernels.rules import product
-from nki_samples._kernels.shorthands import psum_tile, sbuf_tile, with_tile
+from nki_samples._kernels.shorthands import multiply_add, psum_tile, sbuf_tile, with_tile
 from nki_samples._runtime.nki import Tensor, nisa, nl
 
 # The forms of a pass.
@@ -100,14 +100,7 @@ def add_taps(sums: list[WeightedSum]) -> None:
             if turn == 0:
                 nisa.activation(dst=result, op=nl.copy, data=source, scale=weight)
             else:
-                nisa.scalar_tensor_tensor(
-                    dst=result,
-                    data=source,
-                    op0=nl.multiply,
-                    operand0=weight,
-                    op1=nl.add,
-                    operand1=total,
-                )
+                multiply_add(result, source, weight, total)
 
 
 def add_products(piece: Piece, sources: Tensor, outputs: Tensor) -> list[tuple]:

@@ -12,6 +12,7 @@ from nki_samples._kernels.rules import ceil_div, product
 from nki_samples._kernels.shorthands import (
     BANK,
     apply_in_place,
+    multiply_add,
     nan_marks,
     ones_where,
     psum_tile,
@@ -144,9 +145,7 @@ def _sum_tap_by_tap(
             elif tap == 0:
                 nisa.activation(dst=dst, op=nl.copy, data=data, scale=weight)
             else:
-                nisa.scalar_tensor_tensor(
-                    dst=dst, data=data, op0=nl.multiply, operand0=weight, op1=nl.add, operand1=total
-                )
+                multiply_add(dst, data, weight, total)
 
 
 def _reduce_at_once(

@@ -17,6 +17,7 @@ from nki_samples._kernels.shorthands import (
     PSUM_COLUMNS,
     apply_in_place,
     counting,
+    multiply_add,
     ones_where,
     padded_tile,
     psum_tile,
@@ -117,9 +118,9 @@ class LinkedSums(nl.NKIObject):
         for columns in intervals(0, self.width, BANK // 2):
             counts, sums = self.count_marks(step, columns), self.sum_slices(step, columns)
             # Any count overflows to the infinity of its side, and the two together give NaN.
-            _add_product(sums, counts[:, 0 : columns.size], LARGE, sums)
+            multiply_add(sums, counts[:, 0 : columns.size], LARGE, sums)
             part = result[:, columns.start : columns.stop]
-            _add_product(part, counts[:, columns.size :], -LARGE, sums)
+            multiply_add(part, counts[:, columns.size :], -LARGE, sums)
         return result
 
     def count_marks(self, step: int, columns: Interval) -> Tensor:
@@ -145,12 +146,6 @@ class LinkedSums(nl.NKIObject):
                 nisa.nc_matmul(dst=sums, stationary=matrix, moving=moving, accumulate=products > 0)
                 products += 1
         return sums
-
-
-def _add_product(dst: Tensor, data: Tensor, factor: float, addend: Tensor) -> None:
-    nisa.scalar_tensor_tensor(
-        dst=dst, data=data, op0=nl.multiply, operand0=factor, op1=nl.add, operand1=addend
-    )
 
 
 def _infinity_marks(values: Tensor) -> Tensor:
