@@ -14,7 +14,7 @@ from nki_samples._kernels.pieces import (
     reduce_taps,
     windows_of,
 )
-from nki_samples._kernels.regions import Group, fetch, load, room_for, store
+from nki_samples._kernels.regions import SOURCES, Group, fetch, in_hbm, room_for, store
 from nki_samples._kernels.rules import product
 from nki_samples._kernels.shorthands import (
     halves,
@@ -108,10 +108,11 @@ def counted(work: TileWork, pitches: tuple, carrier: str) -> Tensor:
 
 
 def loaded(work: TileWork, places: Tensor, carrier: str) -> Tensor:
-    """The index of each source. A view as `carrier` would do, but NKI 0.3 gives a view no `ap`."""
-    bits = load(places, work.tile.group, work.starts, work.counts)[0 : work.tile.group.partitions]
-    found = sbuf_tile(bits.shape, carrier)
-    nisa.tensor_copy(dst=found.view(nl.int32), src=bits, engine=nisa.engine.gpsimd)
+    """The index of each source. The tile is of `carrier`, as NKI 0.3 gives a view no `ap`."""
+    group = work.tile.group
+    view = in_hbm(places, group, group.addresses[SOURCES], SOURCES, work.starts, work.counts)
+    found = room_for(view.shape[0], product(work.counts), carrier)
+    nisa.dma_copy(dst=found.view(nl.int32)[0 : view.shape[0], :], src=view)
     return found
 
 
