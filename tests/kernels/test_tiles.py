@@ -64,8 +64,9 @@ def test_leftover_planes_cost_little_more_than_their_share(monkeypatch, shape):
     assert each <= 1.15 * without_leftovers
 
 
-def test_a_column_of_16_bit_means_is_not_stored_one_by_one():
-    half, full = (profile(POOL)(zeros((83, 113, 61), t), 32) for t in (np.float16, np.float32))
+@pytest.mark.parametrize("shape", [(83, 113, 61), (27, 1385, 48)], ids=str)
+def test_a_column_of_16_bit_means_is_not_stored_one_by_one(shape):
+    half, full = (profile(POOL)(zeros(shape, t), 32) for t in (np.float16, np.float32))
     assert half.time_ns <= 1.25 * full.time_ns
 
 

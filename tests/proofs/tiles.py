@@ -107,9 +107,9 @@ def any_choice_of_copies_fits_the_partitions(planes: int, pieces: int) -> bool:
     pre: 1 <= planes <= 128 and 1 <= pieces <= 128
     post: _
     """
-    part, shape = [Span(0, 1), Span(0, 2), Span(0, 2)], Shaped((1, 1, 1))
+    part, shape = [Span(0, 128), Span(0, 300), Span(0, 300)], Shaped((1, 1, 1))
     most = (planes, pieces, pieces)
-    with replacing(spans, most_copies=lambda steps, *_: most[steps - 1]):
+    with replacing(spans, most_copies=lambda steps, *_: planes if steps == 128 else pieces):
         copies = spans.choose_copies(part, shape, shape, interpolate.MOST_DMAS)
     allowed = all(1 <= count <= limit for count, limit in zip(copies, most, strict=True))
     dmas = min(copies[0], max(copies[1:]))

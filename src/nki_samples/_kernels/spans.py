@@ -10,7 +10,7 @@ from nki_samples._kernels.chip import PARTITIONS, itemsize, most_partitions
 from nki_samples._kernels.rules import ceil_div, product
 from nki_samples._runtime.nki import Tensor, nl
 
-SHORTEST_RUN = 128  # DMA is slow in runs of fewer elements.
+SHORTEST_RUN = 128  # DMA is slow in runs of fewer elements, and far slower in parts of words.
 DMA_ELEMENTS = 800  # One more DMA takes as long as this many more elements in each partition.
 
 
@@ -59,20 +59,21 @@ def spread(whole: list[Span], small: Tensor, large: Tensor, most_dmas: int) -> l
 
 
 def choose_copies(part: list[Span], small: Tensor, large: Tensor, most_dmas: int) -> list[int]:
-    """For each axis. The planes and one other axis share the partitions, in the quickest way."""
+    """For each axis, in the quickest way. Edges take one more DMA, as does a large remainder."""
     work, plane = product(large.shape) // product(small.shape), product(large.shape[1:])
     for span in part:
         work *= span.steps + int(span.first_edge or span.last_edge)
     best, least = [1] * len(part), 2_147_483_647
-    for axis in range(1, len(part)):
+    for axis in range(1, len(part)):  # The planes and one other axis share the partitions.
         steps, stride = part[axis].steps, product(large.shape[axis:]) // small.shape[axis]
+        words = steps * product(small.shape[axis + 1 :]) // (4 // itemsize(small.dtype))
         allowed = most_dmas if axis < len(part) - 1 else 1  # An edge of columns is slow to store.
         for wanted in (1, 2, 3, 4, 32, 42, 64, 128):  # pieces of the axis
             planes = min(PARTITIONS // wanted, most_copies(part[0].steps, plane, large.dtype))
-            pieces = min(wanted, most_copies(steps, stride, large.dtype))
-            time = work // (planes * pieces) + min(planes, pieces) * DMA_ELEMENTS
-            if pieces > 1:  # Further parts then follow, and each piece is a run of its own.
-                time += DMA_ELEMENTS + work // (planes * steps * stride) * SHORTEST_RUN
+            pieces = min(min(wanted, max(words, 1)), most_copies(steps, stride, large.dtype))
+            dmas = min(planes, pieces) + int(pieces > 1) + int(steps % pieces > steps // 4)
+            runs = work // (planes * steps * stride) if pieces > 1 else 0
+            time = work // (planes * pieces) + dmas * DMA_ELEMENTS + runs * SHORTEST_RUN
             if time < least and min(planes, pieces) <= allowed:  # `hbm_views` gives so many DMAs.
                 best, least = [planes] + [1] * (len(part) - 1), time
                 best[axis] = pieces

@@ -6,8 +6,7 @@ from nki_samples._runtime.backend import fix_backend, nki_release
 
 __all__ = ["Tensor", "nisa", "nki", "nki_release", "nl"]
 
-# mypy checks kernels against the emulator's signatures.
-if TYPE_CHECKING or fix_backend() == "emulator":
+if TYPE_CHECKING or fix_backend() == "emulator":  # mypy checks kernels by its signatures.
     from nki_samples.emulator._sdk import Tensor, nisa, nki, nl
 else:
     import nki
