@@ -111,8 +111,9 @@ def loaded(work: TileWork, places: Tensor, carrier: str) -> Tensor:
     """The index of each source. The tile is of `carrier`, as NKI 0.3 gives a view no `ap`."""
     group = work.tile.group
     view = in_hbm(places, group, group.addresses[SOURCES], SOURCES, work.starts, work.counts)
-    found = room_for(view.shape[0], product(work.counts), carrier)
-    nisa.dma_copy(dst=found.view(nl.int32)[0 : view.shape[0], :], src=view)
+    partitions, size = view.shape[0], product(work.counts)
+    found = room_for(partitions, size, carrier)
+    nisa.dma_copy(dst=found.ap(pattern=[[size, partitions], [1, size]], dtype=nl.int32), src=view)
     return found
 
 
